@@ -1,0 +1,186 @@
+"""scripts/bench link: what bulkhead costs, beside plain TCP and other encrypted paths."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import statistics
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+from bench import paths
+from bench.paths import Way
+from bench.report import Samples, Verdicts, alternate, progress
+from lab import Cluster, Lab, Process
+from lab.hosts import Word
+from lab.training import RANK_ENVIRONMENT, hugging_face_environment, torchrun
+
+PLAIN, OURS = "plain TCP", "bulkhead"
+TLS_PEERS = ("HAProxy", "stunnel")
+ENCRYPTED_PEERS = (*TLS_PEERS, "wireguard-go", "OpenVPN")
+SECONDS = 2
+ALL_REDUCE_SIZES = [4096 << shift for shift in range(0, 15, 2)]
+
+
+def start_servers(way: Way) -> Way:
+    way.serve("iperf3", "--server", "--port", way.first_port)
+    way.serve("sockperf", "server", "--tcp", "--port", way.first_port + 1)
+    for service in range(paths.SERVICES):
+        way.server.wait_for_port(way.first_port + service)
+    return way
+
+
+def gigabits(way: Way, streams: int) -> float:
+    way.server.wait_for_port(way.first_port)  # iperf3 listens anew for each test
+    options: list[Word] = ["--json", "--time", SECONDS, "--parallel", streams, "--length", "1M"]
+    report = json.loads(way.dial("iperf3", "--client", way.address, "--port", way.first_port, *options))
+    return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
+
+
+def round_trip(way: Way) -> float:
+    target: list[Word] = ["--tcp", "--ip", way.address, "--port", way.first_port + 1]
+    report = way.dial("sockperf", "ping-pong", *target, "--time", 1, "--msg-size", 64, "--full-rtt")
+    return float(re.findall(r"percentile 50.000 =\s*(\S+)", report)[0])
+
+
+def resident_megabytes(pid: int) -> float:
+    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+
+
+class Bench:
+    def __init__(self, lab: Lab, rounds: int, agent_options: Sequence[str]) -> None:
+        self.rounds = rounds
+        self.verdicts = Verdicts()
+        self.cluster = Cluster(lab)
+        self.nodes = [self.cluster.add_node(name, *agent_options) for name in ("node-a", "node-b")]
+        for node in self.nodes:
+            paths.show_unpacked_tools(node)
+
+    @cached_property
+    def ways(self) -> dict[str, Way]:
+        server, client = self.nodes
+        keys = paths.make_certificates(server)
+        ways = {
+            PLAIN: Way(server, client, server.address, 5000),
+            OURS: paths.bulkhead(self.cluster, "across", 2, 5100),
+            "HAProxy": paths.haproxy(server, client, keys, 5200),
+            "stunnel": paths.stunnel(server, client, keys, 5300),
+            "wireguard-go": paths.wireguard_go(server, client, keys, 5400),
+            "OpenVPN": paths.openvpn(server, client, keys, 5500),
+        }
+        return {name: start_servers(way) for name, way in ways.items()}
+
+    def compare(self, title: str, unit: str, measure: Callable[[Way], float], ways: Mapping[str, Way], rounds: int) -> dict[str, float]:
+        results = alternate(title, unit, rounds, {name: partial(measure, way) for name, way in ways.items()})
+        return {name: samples.median for name, samples in results.items()}
+
+    def throughput(self) -> None:
+        for streams, title in ((1, "Throughput, 1 stream"), (8, "Throughput, 8 streams")):
+            speed = self.compare(title, "Gbit/s", partial(gigabits, streams=streams), self.ways, self.rounds)
+            best = max(ENCRYPTED_PEERS, key=speed.__getitem__)
+            self.verdicts.at_least(f"{title}, to {best}", speed[OURS] / speed[best], 1.3)
+            if streams == 1:
+                self.verdicts.at_least(f"{title}, to {PLAIN}", speed[OURS] / speed[PLAIN], 0.5)
+
+    def latency(self) -> None:
+        delay = self.compare("Round trip of 64 bytes", "µs", round_trip, self.ways, self.rounds)
+        best = min(TLS_PEERS, key=delay.__getitem__)
+        self.verdicts.at_most(f"Round trip, to {best}", delay[OURS] / delay[best], 1.0)
+
+    def same_node(self) -> None:
+        node = self.nodes[0]
+        ways = {
+            PLAIN: start_servers(Way(node, node, node.address, 5600)),
+            OURS: start_servers(paths.bulkhead(self.cluster, "within", 1, 5700)),
+        }
+        speed = self.compare("Same node, 1 stream", "Gbit/s", partial(gigabits, streams=1), ways, 3 * self.rounds)
+        self.verdicts.at_least("Same node, to no bulkhead", speed[OURS] / speed[PLAIN], 0.97)
+
+    def launch(self, way: str, commands: list[list[Word]], environment: Mapping[str, str]) -> Process:
+        """Runs a command on each node to its end, and returns the first."""
+        if way == OURS:
+            ranks = self.cluster.start_job(*commands, env=environment)
+        else:
+            ranks = [
+                node.start(*command, user="alice", env=environment)
+                for node, command in zip(self.nodes, commands, strict=True)
+            ]
+        for rank in ranks:
+            rank.result(timeout=600)
+        return ranks[0]
+
+    def training(self) -> None:
+        environment = {**hugging_face_environment(self.nodes), "HF_HUB_OFFLINE": "1"}
+        commands = torchrun(self.nodes, "examples/finetune_hf.py", "--data=/usr/share/common-licenses/GPL-3")
+
+        def tokens_per_second(way: str) -> float:
+            return float(self.launch(way, commands, environment).expect(r"tokens/s (\S+)")[1])
+
+        ways = {way: partial(tokens_per_second, way) for way in (PLAIN, OURS)}
+        speed = alternate("LoRA fine-tune of distilgpt2", "tokens/s", self.rounds, ways)
+        self.verdicts.at_least("Fine-tune, to no bulkhead", speed[OURS].median / speed[PLAIN].median, 0.986)
+
+    def all_reduce(self) -> None:
+        commands = torchrun(self.nodes, "bench/all_reduce.py", *ALL_REDUCE_SIZES)
+        times = {way: {size: Samples() for size in ALL_REDUCE_SIZES} for way in (PLAIN, OURS)}
+        for number in range(self.rounds):
+            for way, by_size in times.items():
+                progress(f"Gloo all-reduce: round {number + 1} of {self.rounds}, {way}")
+                output = self.launch(way, commands, RANK_ENVIRONMENT).stdout
+                for size, seconds in re.findall(r"size (\d+) seconds (\S+)", output):
+                    by_size[int(size)].values.append(float(seconds) * 1000)
+        progress("")
+        print(f"\nGloo all-reduce, ms\n  {'KiB':>8}{PLAIN:>12}{OURS:>12}   ratio")
+        for size in ALL_REDUCE_SIZES:
+            plain, ours = times[PLAIN][size].median, times[OURS][size].median
+            print(f"  {size >> 10:8}{plain:12.2f}{ours:12.2f}{ours / plain:8.2f}")
+
+    def start_up(self) -> None:
+        def milliseconds(command: str, user: str) -> float:
+            options = "--shell=none --warmup=2 --runs=20 --style=none --export-json=times.json"
+            self.nodes[0].output("hyperfine", *options.split(), command, user=user)
+            report = json.loads((self.cluster.lab.home(user) / "work/times.json").read_text())
+            return statistics.median(map(float, report["results"][0]["times"])) * 1000
+
+        ways = {
+            "unshare": partial(milliseconds, "unshare -fmpi true", "root"),
+            OURS: partial(milliseconds, "bulkhead run -- true", "alice"),
+        }
+        taken = alternate("Running `true`", "ms", self.rounds, ways)
+        ours, limit = taken[OURS].median, max(50, 5 * taken["unshare"].median)
+        self.verdicts.judge("run -- true", ours < limit, f"{ours:.1f} ms", f"under {limit:.0f} ms")
+
+    def memory(self) -> None:
+        """After the job has carried traffic, so that the link has touched its buffers."""
+        gigabits(self.ways[OURS], streams=8)
+        node = self.nodes[0]
+        sizes = {"bulkhead-agent": resident_megabytes(self.cluster.agents[node].pid)}
+        for pid, name in node.bulkhead_processes().items():
+            if name.startswith("bulkhead-"):
+                sizes[name] = max(sizes.get(name, 0), resident_megabytes(pid))
+        print("\nResident memory when idle, MB")
+        for name, size in sorted(sizes.items()):
+            print(f"  {name:<16}{size:10.2f}")
+        for name, limit in (("bulkhead-agent", 20), ("bulkhead-link", 8)):
+            self.verdicts.judge(name, sizes[name] < limit, f"{sizes[name]:.1f} MB", f"under {limit} MB")
+
+
+def main() -> int:
+    parts = ["throughput", "latency", "memory", "same_node", "start_up", "all_reduce", "training"]
+    parser = argparse.ArgumentParser(prog="scripts/bench link", description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts, help="may be repeated")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--engine", default="auto", help="as for `bulkhead agent`")
+    arguments = parser.parse_args()
+    with Lab() as lab:
+        bench = Bench(lab, arguments.rounds, ["--engine", arguments.engine])
+        for part in arguments.only or parts:
+            getattr(bench, part)()
+    return bench.verdicts.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
