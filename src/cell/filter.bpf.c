@@ -240,7 +240,15 @@ int job_peer6(struct bpf_sock_addr *call)
     return job_peer(call, true);
 }
 
-static __always_inline void adopt_arrival(struct bpf_sock *socket)
+/* The hop to the link has no congestion, and a pacing algorithm such as BBR costs timers there. */
+static __always_inline void skip_pacing(struct bpf_sock_ops *event)
+{
+    char algorithm[] = FILTER_HOP_CONGESTION;
+
+    bpf_setsockopt(event, IPPROTO_TCP, TCP_CONGESTION, algorithm, sizeof(algorithm));
+}
+
+static __always_inline void adopt_arrival(struct bpf_sock_ops *event, struct bpf_sock *socket)
 {
     struct arrival key = {{mapped(socket->dst_ip4), bpf_ntohs((__u16)socket->dst_port)},
                           socket->src_port};
@@ -256,6 +264,7 @@ static __always_inline void adopt_arrival(struct bpf_sock *socket)
     if (note) {
         note->peer = *origin;
         bpf_map_delete_elem(&arrivals, &key);
+        skip_pacing(event);
     }
 }
 
@@ -270,11 +279,12 @@ int job_tcp_event(struct bpf_sock_ops *event)
     if (!socket)
         return ALLOW;
     if (op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB) {
-        adopt_arrival(socket);
+        adopt_arrival(event, socket);
     } else if (op == BPF_SOCK_OPS_TCP_LISTEN_CB && (note = note_for(socket))) {
         *note = (struct socket_note){.listens = true};
     } else if (op == BPF_SOCK_OPS_TIMEOUT_INIT && (note = note_of(socket)) && note->ticket) {
         bpf_setsockopt(event, IPPROTO_TCP, TCP_SYNCNT, &(int){HELD_SYN_TRIES}, sizeof(int));
+        skip_pacing(event);
         event->reply = HELD_SYN_TICKS;
     }
     return ALLOW;

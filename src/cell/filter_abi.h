@@ -43,6 +43,9 @@ struct filter_answers {
 #define FILTER_SOCKET_LEVEL 0x6268
 #define FILTER_SOCKET_ORIGIN 1
 
+/* For both ends of the hop between job and link. Every kernel has it and lets anyone choose it. */
+#define FILTER_HOP_CONGESTION "reno"
+
 enum filter_reason {
     FILTER_SAME_CELL, /* the only reason that allows */
     FILTER_NOT_MEMBER,

@@ -107,6 +107,7 @@ static int become_stream(struct opening *opening)
 {
     TRY(socket_set(opening->job, IPPROTO_TCP, TCP_NODELAY, 1));
     TRY(socket_set(opening->job, SOL_SOCKET, SO_OOBINLINE, 1));
+    setsockopt(opening->job, IPPROTO_TCP, TCP_CONGESTION, FILTER_HOP_CONGESTION, strlen(FILTER_HOP_CONGESTION));
     TRY(records_start(&opening->records));
     struct stream *stream =
         stream_new(fd_move(&opening->job), fd_move(&opening->wire), &opening->records);
