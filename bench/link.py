@@ -7,6 +7,7 @@ import json
 import re
 import statistics
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -46,8 +47,9 @@ def round_trip(way: Way) -> float:
     return float(re.findall(r"percentile 50.000 =\s*(\S+)", report)[0])
 
 
-def resident_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+def megabytes(pid: int, field: str) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
 class Bench:
@@ -154,18 +156,23 @@ class Bench:
         self.verdicts.judge("run -- true", ours < limit, f"{ours:.1f} ms", f"under {limit:.0f} ms")
 
     def memory(self) -> None:
-        """After the job has carried traffic, so that the link has touched its buffers."""
+        """Idle after work: the link has shaken hands, carried data and had time to notice."""
         gigabits(self.ways[OURS], streams=8)
+        time.sleep(3)
         node = self.nodes[0]
-        sizes = {"bulkhead-agent": resident_megabytes(self.cluster.agents[node].pid)}
-        for pid, name in node.bulkhead_processes().items():
-            if name.startswith("bulkhead-"):
-                sizes[name] = max(sizes.get(name, 0), resident_megabytes(pid))
-        print("\nResident memory when idle, MB")
-        for name, size in sorted(sizes.items()):
-            print(f"  {name:<16}{size:10.2f}")
-        for name, limit in (("bulkhead-agent", 20), ("bulkhead-link", 8)):
-            self.verdicts.judge(name, sizes[name] < limit, f"{sizes[name]:.1f} MB", f"under {limit} MB")
+        processes = {**node.bulkhead_processes(), self.cluster.agents[node].pid: "bulkhead-agent"}
+        largest = {
+            name.removeprefix("bulkhead-"): pid
+            for pid, name in sorted(processes.items(), key=lambda item: megabytes(item[0], "VmHWM"))
+            if name.startswith("bulkhead-")
+        }
+        print(f"\nResident memory, MB\n  {'':<16}{'idle':>10}{'private':>10}{'peak':>10}")
+        for name, pid in sorted(largest.items()):
+            sizes = (megabytes(pid, field) for field in ("VmRSS", "RssAnon", "VmHWM"))
+            print(f"  {name:<16}" + "".join(f"{size:10.1f}" for size in sizes))
+        for name, limit in (("agent", 20), ("link", 8)):
+            size = megabytes(largest[name], "VmRSS")
+            self.verdicts.judge(f"Idle {name}", size < limit, f"{size:.1f} MB", f"under {limit} MB")
 
 
 def main() -> int:

@@ -29,7 +29,7 @@ sources = files(
   'cell/init.c', 'cell/job_request.c', 'cell/keeper.c', 'cell/launch.c', 'cell/layers.c',
   'cell/members.c', 'cell/session.c', 'cell/syscalls.c', 'cell/unix_sockets.c', 'cell/user.c',
   'cell/view.c',
-  'link/aead.c', 'link/aead_evp.c', 'link/gate.c', 'link/gate_guard.c', 'link/handshake.c',
+  'link/aead.c', 'link/aead_evp.c', 'link/buffers.c', 'link/gate.c', 'link/gate_guard.c', 'link/handshake.c',
   'link/inbound.c', 'link/link.c', 'link/opening.c', 'link/outbound.c', 'link/record.c',
   'link/server_name.c', 'link/stream.c', 'link/workers.c',
   'agent/agent.c', 'agent/cells.c', 'agent/clients.c', 'agent/host.c', 'agent/membership.c',

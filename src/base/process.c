@@ -4,9 +4,11 @@
 #include "base/socket.h"
 
 #include <fcntl.h>
+#include <link.h>
 #include <linux/sched.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -74,6 +76,27 @@ void raise_open_file_limit(void)
 
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static int shed_library(struct dl_phdr_info *library, size_t size, void *context)
+{
+    uintptr_t page_mask = (uintptr_t)getpagesize() - 1;
+
+    for (size_t i = 0; i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
+        uintptr_t start = library->dlpi_addr + segment->p_vaddr;
+        uintptr_t end = (start + segment->p_memsz) & ~page_mask;
+
+        start = (start + page_mask) & ~page_mask;
+        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W) && start < end)
+            madvise((void *)start, end - start, MADV_DONTNEED); // NOLINT(performance-no-int-to-ptr)
+    }
+    return 0;
+}
+
+void shed_library_pages(void)
+{
+    dl_iterate_phdr(shed_library, NULL);
 }
 
 int exit_code_of(int wait_status)

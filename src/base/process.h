@@ -26,5 +26,11 @@ void close_all_but(int kept);
 
 void raise_open_file_limit(void);
 
+/*
+ * Unmaps the pages of code and constants touched so far. They stay in the page cache, where the
+ * kernel may now reclaim them, and those that are needed again come back with a minor fault.
+ */
+void shed_library_pages(void);
+
 /* A wait status as a shell reports it. */
 int exit_code_of(int wait_status);

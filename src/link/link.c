@@ -33,13 +33,25 @@ void link_report(const struct flow *flow)
     pthread_mutex_unlock(&report_lock);
 }
 
-static void report_unreported(int fd, short what, void *context)
+static void report_unreported(void)
 {
     pthread_mutex_lock(&report_lock);
     if (unreported &&
         message_send(PARENT_FD, MESSAGE("unreported", "s:I", "count", unreported)) == 0)
         unreported = 0;
     pthread_mutex_unlock(&report_lock);
+}
+
+static void on_second(int fd, short what, void *context)
+{
+    static bool was_idle;
+    bool idle = workers_rest() && this_link.tls;
+
+    /* A node has a link for each job, and most have nothing to do most of the time. */
+    if (idle && !was_idle)
+        shed_library_pages();
+    was_idle = idle;
+    report_unreported();
 }
 
 static void on_gate(void *context, struct message *message)
@@ -85,7 +97,7 @@ static int finish(void)
     inbound_cancel_all();
     outbound_finish();
     workers_finish();
-    report_unreported(-1, 0, NULL);
+    report_unreported();
     exit_when_drained(-1, 0, NULL);
     return loop_after(FINISH_POLL_SECONDS, EV_PERSIST, exit_when_drained, NULL) ? 0 : -1;
 }
@@ -145,7 +157,7 @@ int link_main(void)
         TRY(workers_start());
     TRY(privilege_limit_calls(port ? SERVE_AND_DIAL_TCP : SERVE_OPEN_SOCKETS));
     keeper = mailbox_open(PARENT_FD, on_keeper, NULL);
-    if (!keeper || !loop_after(1, EV_PERSIST, report_unreported, NULL))
+    if (!keeper || !loop_after(1, EV_PERSIST, on_second, NULL))
         return -1;
     TRY(message_send(PARENT_FD, MESSAGE("ready", "s:s, s:i, s:s, s:s", "request", request, "port",
                                         port, "engine", port ? this_link.engine->name : "",

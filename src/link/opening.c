@@ -103,11 +103,20 @@ const struct member *opening_judge_peer(struct opening *opening)
     return NULL;
 }
 
+/* The job is to notice the hop as little as can be. */
+static int tune_hop(int job)
+{
+    TRY(socket_set(job, IPPROTO_TCP, TCP_NODELAY, 1));
+    TRY(socket_set(job, SOL_SOCKET, SO_OOBINLINE, 1));
+    setsockopt(job, IPPROTO_TCP, TCP_CONGESTION, FILTER_HOP_CONGESTION,
+               strlen(FILTER_HOP_CONGESTION));
+    /* Left to grow, it holds megabytes that have gone cold by the time they are sealed. */
+    return socket_set(job, SOL_SOCKET, SO_RCVBUF, BATCH_SIZE);
+}
+
 static int become_stream(struct opening *opening)
 {
-    TRY(socket_set(opening->job, IPPROTO_TCP, TCP_NODELAY, 1));
-    TRY(socket_set(opening->job, SOL_SOCKET, SO_OOBINLINE, 1));
-    setsockopt(opening->job, IPPROTO_TCP, TCP_CONGESTION, FILTER_HOP_CONGESTION, strlen(FILTER_HOP_CONGESTION));
+    TRY(tune_hop(opening->job));
     TRY(records_start(&opening->records));
     struct stream *stream =
         stream_new(fd_move(&opening->job), fd_move(&opening->wire), &opening->records);

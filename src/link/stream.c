@@ -8,11 +8,12 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
-#define BATCH_SIZE ((size_t)256 * 1024)
-#define BUFFER_SIZE (RECORD_SEALED_SIZE(BATCH_SIZE) + RECORD_MAX_WIRE)
-
 /* How long bytes sent before a reset may take to arrive ahead of it. */
 #define RESET_GRACE_SECONDS 2
+
+struct batch {
+    uint8_t *input, *output;
+};
 
 static void socket_init(struct stream_socket *socket, struct stream *stream, int fd)
 {
@@ -44,8 +45,8 @@ void stream_free(struct stream *stream)
 {
     close(stream->job.fd);
     close(stream->wire.fd);
-    free(stream->job.unsent);
-    free(stream->wire.unsent);
+    buffers_give(stream->buffers, &stream->job.unsent);
+    buffers_give(stream->buffers, &stream->wire.unsent);
     free(stream->partial);
     records_wipe(&stream->records);
     free(stream);
@@ -63,7 +64,7 @@ static void socket_fail(struct stream_socket *socket, int error)
     if (socket->failed)
         return;
     socket->failed = socket->readable = socket->read_to_end = true;
-    free(MOVE(socket->unsent));
+    buffers_give(socket->stream->buffers, &socket->unsent);
     /* EPIPE says that the job had closed in order before its kernel reset the connection. */
     if (socket == &socket->stream->job) {
         socket->stream->job_aborted = error != EPIPE;
@@ -93,29 +94,25 @@ static size_t transmit(struct stream_socket *socket, const uint8_t *bytes, size_
     return sent < 0 ? 0 : (size_t)sent;
 }
 
-static void send_output(struct stream_socket *socket, struct stream_buffers *buffers, size_t size)
+static void send_output(struct stream_socket *socket, struct batch *batch, size_t size)
 {
-    size_t sent = size ? transmit(socket, buffers->output, size) : 0;
+    size_t sent = size ? transmit(socket, batch->output, size) : 0;
 
     if (sent < size) {
-        socket->unsent = MOVE(buffers->output);
+        socket->unsent = MOVE(batch->output);
         socket->unsent_from = sent;
         socket->unsent_to = size;
     }
 }
 
-static void send_unsent(struct stream_socket *socket, struct stream_buffers *buffers)
+static void send_unsent(struct stream_socket *socket)
 {
     if (!socket->unsent || !socket->writable)
         return;
     socket->unsent_from += transmit(socket, socket->unsent + socket->unsent_from,
                                     socket->unsent_to - socket->unsent_from);
-    if (socket->unsent_from < socket->unsent_to)
-        return;
-    if (buffers->output)
-        free(MOVE(socket->unsent));
-    else
-        buffers->output = MOVE(socket->unsent);
+    if (socket->unsent_from == socket->unsent_to)
+        buffers_give(socket->stream->buffers, &socket->unsent);
 }
 
 /* Returns 0 at the end of the stream, orderly or not, and -1 while nothing waits. */
@@ -131,15 +128,6 @@ static ssize_t receive(struct stream_socket *socket, uint8_t *bytes)
     if (size < 0 || ((size_t)size < BATCH_SIZE && !socket->read_to_end))
         socket->readable = false;
     return size;
-}
-
-static int ensure_buffers(struct stream_buffers *buffers)
-{
-    if (!buffers->input)
-        buffers->input = malloc(BUFFER_SIZE);
-    if (!buffers->output)
-        buffers->output = malloc(BUFFER_SIZE);
-    return buffers->input && buffers->output ? 0 : fail_memory();
 }
 
 static bool can_move(const struct stream_socket *from, const struct stream_socket *to)
@@ -162,35 +150,33 @@ static void report_fault(struct stream *stream)
     stream->report(&flow);
 }
 
-static int move_outward(struct stream *stream, struct stream_buffers *buffers)
+static int move_outward(struct stream *stream, struct batch *batch)
 {
     size_t sealed = 0;
 
-    TRY(ensure_buffers(buffers));
-    ssize_t size = receive(&stream->job, buffers->input);
+    ssize_t size = receive(&stream->job, batch->input);
 
     if (size > 0 && stream->wire.failed) {
         stream->job.end = RECORD_RESET; /* as on TCP, writing to a dead peer earns a reset */
         start_deadline(stream);
     } else if (size > 0) {
-        TRY(records_seal(&stream->records, buffers->input, (size_t)size, buffers->output, &sealed));
+        TRY(records_seal(&stream->records, batch->input, (size_t)size, batch->output, &sealed));
     } else if (size == 0) {
         stream->job.end = stream->job_aborted ? RECORD_RESET : RECORD_CLOSED;
-        TRY(records_seal_end(&stream->records, stream->job.end, buffers->output, &sealed));
+        TRY(records_seal_end(&stream->records, stream->job.end, batch->output, &sealed));
     }
-    send_output(&stream->wire, buffers, sealed);
+    send_output(&stream->wire, batch, sealed);
     return 0;
 }
 
-static int open_batch(struct stream *stream, struct stream_buffers *buffers, size_t received,
-                      size_t *opened)
+static int open_batch(struct stream *stream, struct batch *batch, size_t received, size_t *opened)
 {
     if (!received)
         return fail("the stream was cut short: it ended without a close from the peer");
     if (stream->partial_size)
-        memcpy(buffers->input, stream->partial, stream->partial_size);
-    struct cursor wire = cursor_over(buffers->input, stream->partial_size + received);
-    int end = records_open(&stream->records, &wire, buffers->output, opened);
+        memcpy(batch->input, stream->partial, stream->partial_size);
+    struct cursor wire = cursor_over(batch->input, stream->partial_size + received);
+    int end = records_open(&stream->records, &wire, batch->output, opened);
 
     stream->partial_size = end == RECORD_OPEN ? wire.left : 0;
     if (!stream->partial_size) {
@@ -203,23 +189,22 @@ static int open_batch(struct stream *stream, struct stream_buffers *buffers, siz
     return end;
 }
 
-static int move_inward(struct stream *stream, struct stream_buffers *buffers)
+static int move_inward(struct stream *stream, struct batch *batch)
 {
     size_t opened = 0;
 
-    TRY(ensure_buffers(buffers));
-    ssize_t size = receive(&stream->wire, buffers->input + stream->partial_size);
+    ssize_t size = receive(&stream->wire, batch->input + stream->partial_size);
 
     if (size < 0)
         return 0;
-    int end = open_batch(stream, buffers, (size_t)size, &opened);
+    int end = open_batch(stream, batch, (size_t)size, &opened);
 
     if (end < 0)
         report_fault(stream);
     stream->wire.end = end < 0 ? RECORD_RESET : (enum record_end)end;
     if (stream->wire.end == RECORD_RESET)
         start_deadline(stream);
-    send_output(&stream->job, buffers, opened);
+    send_output(&stream->job, batch, opened);
     return 0;
 }
 
@@ -263,12 +248,24 @@ static enum stream_state settle(struct stream *stream)
     return stream->deadline != 0 || stream->job_gone ? STREAM_DRAINING : STREAM_IDLE;
 }
 
-enum stream_state stream_advance(struct stream *stream, struct stream_buffers *buffers)
+static int with_batch(struct stream *stream, int (*move)(struct stream *, struct batch *))
 {
-    send_unsent(&stream->wire, buffers);
-    send_unsent(&stream->job, buffers);
-    if ((can_move(&stream->job, &stream->wire) && move_outward(stream, buffers) < 0) ||
-        (can_move(&stream->wire, &stream->job) && move_inward(stream, buffers) < 0)) {
+    struct batch batch = {.input = buffers_take(stream->buffers)};
+
+    batch.output = buffers_take(stream->buffers);
+    int result = batch.input && batch.output ? move(stream, &batch) : -1;
+
+    buffers_give(stream->buffers, &batch.output);
+    buffers_give(stream->buffers, &batch.input);
+    return result;
+}
+
+enum stream_state stream_advance(struct stream *stream)
+{
+    send_unsent(&stream->wire);
+    send_unsent(&stream->job);
+    if ((can_move(&stream->job, &stream->wire) && with_batch(stream, move_outward) < 0) ||
+        (can_move(&stream->wire, &stream->job) && with_batch(stream, move_inward) < 0)) {
         report_fault(stream);
         return STREAM_OVER;
     }

@@ -7,12 +7,7 @@
 
 #include "cell/flow.h"
 #include "identity/spiffe.h"
-#include "link/record.h"
-
-/* Buffers belong to a worker. A stream keeps one only while a socket refuses what is in it. */
-struct stream_buffers {
-    uint8_t *input, *output;
-};
+#include "link/buffers.h"
 
 struct stream_socket {
     struct stream *stream;
@@ -41,6 +36,7 @@ struct stream {
     void (*report)(const struct flow *flow);
 
     /* The worker's. */
+    struct buffers *buffers;
     struct stream *prev, *next, *next_due;
     bool due;
 };
@@ -59,4 +55,4 @@ void stream_free(struct stream *stream);
 void stream_note_events(struct stream_socket *socket, uint32_t epoll_events);
 
 /* Moves at most one batch each way. */
-enum stream_state stream_advance(struct stream *stream, struct stream_buffers *buffers);
+enum stream_state stream_advance(struct stream *stream);

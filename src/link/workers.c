@@ -13,13 +13,26 @@
 #define DRAIN_POLL_MILLISECONDS 5
 #define WATCHED (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI | EPOLLET)
 
+enum order_kind {
+    ORDER_ADOPT,
+    ORDER_REST,
+    ORDER_FINISH,
+};
+
+struct order {
+    enum order_kind kind;
+    struct stream *stream;
+};
+
 struct worker {
     int epoll;
-    int inbox[2]; /* a pipe of stream pointers; NULL says that the job has ended */
+    int inbox[2]; /* a pipe of orders */
     atomic_size_t stream_count;
     struct stream *streams;
     struct stream *due;
-    struct stream_buffers buffers;
+    struct buffers buffers;
+    atomic_bool worked; /* since the last call of workers_rest() */
+    bool rested;
 };
 
 static struct worker workers[MAX_WORKERS];
@@ -49,19 +62,28 @@ static int watch(struct worker *worker, struct stream_socket *socket)
 
 static void read_inbox(struct worker *worker)
 {
+    struct order order;
     struct stream *stream;
 
-    if (read(worker->inbox[0], &stream, sizeof(struct stream *)) != sizeof(struct stream *))
+    if (read(worker->inbox[0], &order, sizeof(order)) != sizeof(order))
         return;
-    if (stream) {
+    switch (order.kind) {
+    case ORDER_ADOPT:
+        stream = order.stream;
+        stream->buffers = &worker->buffers;
         DL_APPEND(worker->streams, stream);
         if (watch(worker, &stream->job) < 0 || watch(worker, &stream->wire) < 0)
             drop(worker, stream);
-        return;
-    }
-    DL_FOREACH(worker->streams, stream) {
-        stream->job_gone = true;
-        make_due(worker, stream);
+        break;
+    case ORDER_REST:
+        buffers_release(&worker->buffers);
+        break;
+    case ORDER_FINISH:
+        DL_FOREACH(worker->streams, stream) {
+            stream->job_gone = true;
+            make_due(worker, stream);
+        }
+        break;
     }
 }
 
@@ -75,7 +97,8 @@ static int take_turns(struct worker *worker)
 
         next = stream->next_due;
         stream->due = false;
-        enum stream_state state = stream_advance(stream, &worker->buffers);
+        atomic_store_explicit(&worker->worked, true, memory_order_relaxed);
+        enum stream_state state = stream_advance(stream);
 
         if (state == STREAM_OVER) {
             drop(worker, stream);
@@ -129,9 +152,9 @@ int workers_start(void)
     return 0;
 }
 
-static int post(struct worker *worker, struct stream *stream)
+static int post(struct worker *worker, enum order_kind kind, struct stream *stream)
 {
-    return fd_write_all(worker->inbox[1], &stream, sizeof(struct stream *));
+    return fd_write_all(worker->inbox[1], &(struct order){kind, stream}, sizeof(struct order));
 }
 
 void workers_adopt(struct stream *stream)
@@ -143,17 +166,31 @@ void workers_adopt(struct stream *stream)
             idlest = &workers[i];
     }
     idlest->stream_count++;
-    if (post(idlest, stream) < 0) {
+    if (post(idlest, ORDER_ADOPT, stream) < 0) {
         idlest->stream_count--;
         stream_free(stream);
     }
+}
+
+bool workers_rest(void)
+{
+    bool all = true;
+
+    for (struct worker *worker = workers; worker < workers + worker_count; worker++) {
+        if (atomic_exchange(&worker->worked, false))
+            worker->rested = false;
+        else if (!worker->rested)
+            worker->rested = post(worker, ORDER_REST, NULL) == 0;
+        all &= worker->rested;
+    }
+    return all;
 }
 
 void workers_finish(void)
 {
     /* A worker that does not hear this keeps its streams until the keeper ends the link. */
     for (size_t i = 0; i < worker_count; i++)
-        BEST_EFFORT(post(&workers[i], NULL));
+        BEST_EFFORT(post(&workers[i], ORDER_FINISH, NULL));
 }
 
 size_t workers_stream_count(void)
