@@ -37,7 +37,9 @@ def start_servers(way: Way) -> Way:
 def gigabits(way: Way, streams: int) -> float:
     way.server.wait_for_port(way.first_port)  # iperf3 listens anew for each test
     options: list[Word] = ["--json", "--time", SECONDS, "--parallel", streams, "--length", "1M"]
-    report = json.loads(way.dial("iperf3", "--client", way.address, "--port", way.first_port, *options))
+    report = json.loads(
+        way.dial("iperf3", "--client", way.address, "--port", way.first_port, *options)
+    )
     return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
 
 
@@ -75,13 +77,24 @@ class Bench:
         }
         return {name: start_servers(way) for name, way in ways.items()}
 
-    def compare(self, title: str, unit: str, measure: Callable[[Way], float], ways: Mapping[str, Way], rounds: int) -> dict[str, float]:
-        results = alternate(title, unit, rounds, {name: partial(measure, way) for name, way in ways.items()})
+    def compare(
+        self,
+        title: str,
+        unit: str,
+        measure: Callable[[Way], float],
+        ways: Mapping[str, Way],
+        rounds: int,
+    ) -> dict[str, float]:
+        results = alternate(
+            title, unit, rounds, {name: partial(measure, way) for name, way in ways.items()}
+        )
         return {name: samples.median for name, samples in results.items()}
 
     def throughput(self) -> None:
         for streams, title in ((1, "Throughput, 1 stream"), (8, "Throughput, 8 streams")):
-            speed = self.compare(title, "Gbit/s", partial(gigabits, streams=streams), self.ways, self.rounds)
+            speed = self.compare(
+                title, "Gbit/s", partial(gigabits, streams=streams), self.ways, self.rounds
+            )
             best = max(ENCRYPTED_PEERS, key=speed.__getitem__)
             self.verdicts.at_least(f"{title}, to {best}", speed[OURS] / speed[best], 1.3)
             if streams == 1:
@@ -98,10 +111,14 @@ class Bench:
             PLAIN: start_servers(Way(node, node, node.address, 5600)),
             OURS: start_servers(paths.bulkhead(self.cluster, "within", 1, 5700)),
         }
-        speed = self.compare("Same node, 1 stream", "Gbit/s", partial(gigabits, streams=1), ways, 3 * self.rounds)
+        speed = self.compare(
+            "Same node, 1 stream", "Gbit/s", partial(gigabits, streams=1), ways, 3 * self.rounds
+        )
         self.verdicts.at_least("Same node, to no bulkhead", speed[OURS] / speed[PLAIN], 0.97)
 
-    def launch(self, way: str, commands: list[list[Word]], environment: Mapping[str, str]) -> Process:
+    def launch(
+        self, way: str, commands: list[list[Word]], environment: Mapping[str, str]
+    ) -> Process:
         """Runs a command on each node to its end, and returns the first."""
         if way == OURS:
             ranks = self.cluster.start_job(*commands, env=environment)
@@ -116,14 +133,18 @@ class Bench:
 
     def training(self) -> None:
         environment = {**hugging_face_environment(self.nodes), "HF_HUB_OFFLINE": "1"}
-        commands = torchrun(self.nodes, "examples/finetune_hf.py", "--data=/usr/share/common-licenses/GPL-3")
+        commands = torchrun(
+            self.nodes, "examples/finetune_hf.py", "--data=/usr/share/common-licenses/GPL-3"
+        )
 
         def tokens_per_second(way: str) -> float:
             return float(self.launch(way, commands, environment).expect(r"tokens/s (\S+)")[1])
 
         ways = {way: partial(tokens_per_second, way) for way in (PLAIN, OURS)}
         speed = alternate("LoRA fine-tune of distilgpt2", "tokens/s", self.rounds, ways)
-        self.verdicts.at_least("Fine-tune, to no bulkhead", speed[OURS].median / speed[PLAIN].median, 0.986)
+        self.verdicts.at_least(
+            "Fine-tune, to no bulkhead", speed[OURS].median / speed[PLAIN].median, 0.986
+        )
 
     def all_reduce(self) -> None:
         commands = torchrun(self.nodes, "bench/all_reduce.py", *ALL_REDUCE_SIZES)

@@ -33,7 +33,11 @@ def show_unpacked_tools(host: Host) -> None:
     tools = host.share(BUILD / "unpacked")
     host.environment["PATH"] += f":{tools}/usr/bin:{tools}/usr/sbin"
     host.environment["LD_LIBRARY_PATH"] = ":".join(
-        f"{tools}/{folder}" for folder in ("usr/lib", *(f"{lib}/{os.uname().machine}-linux-gnu" for lib in ("lib", "usr/lib")))
+        f"{tools}/{folder}"
+        for folder in (
+            "usr/lib",
+            *(f"{lib}/{os.uname().machine}-linux-gnu" for lib in ("lib", "usr/lib")),
+        )
     )
 
 
@@ -75,7 +79,9 @@ def haproxy(server: Host, client: Host, keys: Path, port: int) -> Way:
     for plain, wire in ports:
         near += f"listen s{plain}\n bind 127.0.0.1:{plain}\n"
         near += f" server far {server.address}:{wire} {tls} crt client.pem\n"
-        far += f"listen s{plain}\n bind :{wire} {tls} crt server.pem\n server job 127.0.0.1:{plain}\n"
+        far += (
+            f"listen s{plain}\n bind :{wire} {tls} crt server.pem\n server job 127.0.0.1:{plain}\n"
+        )
     for host, text, last in ((server, far, ports[-1][1]), (client, near, ports[-1][0])):
         (keys / f"haproxy-{host.name}").write_text(text)
         host.start("haproxy", "-db", "-f", f"haproxy-{host.name}", cwd=keys)

@@ -27,7 +27,9 @@ def progress(text: str) -> None:
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def alternate(title: str, unit: str, rounds: int, ways: Mapping[str, Callable[[], float]]) -> dict[str, Samples]:
+def alternate(
+    title: str, unit: str, rounds: int, ways: Mapping[str, Callable[[], float]]
+) -> dict[str, Samples]:
     """Measures each way once a round, reversing the order so that drift favours none."""
     results = {name: Samples() for name in ways}
     for number in range(rounds):

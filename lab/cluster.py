@@ -26,13 +26,17 @@ class Cluster:
 
     def start_authority(self) -> None:
         address = f"{self.control.address}:{AUTHORITY_PORT}"
-        self.authority = self.control.start("bulkhead", "authority", "--listen", address, *self._options)
+        self.authority = self.control.start(
+            "bulkhead", "authority", "--listen", address, *self._options
+        )
         self.authority.expect("is ready")
 
     def invite(self, name: str, *options: str) -> str:
         return self.control.output("bulkhead", "node", "invite", name, *options).strip()
 
-    def add_node(self, name: str, *options: str, namespaces: str = "default,research,finance") -> Host:
+    def add_node(
+        self, name: str, *options: str, namespaces: str = "default,research,finance"
+    ) -> Host:
         node = self.lab.add_host(name)
         self.start_agent(node, "--join", self.invite(name, "--namespaces", namespaces), *options)
         self.nodes.append(node)

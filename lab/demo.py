@@ -57,7 +57,10 @@ def show_clear_run(nodes: list[Host], marker: str) -> None:
     heading("Without bulkhead")
     capture = Capture(nodes[1])
     commands = torchrun(nodes, SCRIPT, "--data=data.txt", "--steps=1")
-    ranks = [n.start(*c, user="alice", env=RANK_ENVIRONMENT) for n, c in zip(nodes, commands, strict=True)]
+    ranks = [
+        n.start(*c, user="alice", env=RANK_ENVIRONMENT)
+        for n, c in zip(nodes, commands, strict=True)
+    ]
     for rank in ranks:
         rank.result()
     wire = capture.finish()
@@ -75,7 +78,11 @@ def show_refusals(cluster: Cluster, outside: Host, monitor: Process) -> None:
     observe(answer == "connected", f"alice's job dials its training port: {answer}")
 
     intruder = cluster.start_job(
-        ["true"], dial(first, TRAINING_PORT), name="snoop", user="bob", options=["--namespace=finance"]
+        ["true"],
+        dial(first, TRAINING_PORT),
+        name="snoop",
+        user="bob",
+        options=["--namespace=finance"],
     )
     answer = intruder[1].result().strip()
     observe(answer == "Connection refused", f"bob's job, on the same nodes, dials it: {answer}")
@@ -97,7 +104,9 @@ def show_training(ranks: list[Process]) -> None:
     losses = losses_of(ranks[0], r"fine-tune step \d+ loss (\S+)")
     observe(losses[-1] < losses[0], f"the loss fell from {losses[0]} to {losses[-1]}")
     weights = [weights_of(rank) for rank in ranks]
-    observe(weights[0] == weights[1], f"both ranks hold the same weights, SHA-256 {weights[0][:16]}")
+    observe(
+        weights[0] == weights[1], f"both ranks hold the same weights, SHA-256 {weights[0][:16]}"
+    )
 
 
 def run(lab: Lab) -> None:
@@ -119,7 +128,9 @@ def run(lab: Lab) -> None:
     monitor.expect("watching")
     capture = Capture(cluster.nodes[1])
     commands = torchrun(cluster.nodes, SCRIPT, "--data=data.txt")
-    ranks = cluster.start_job(*commands, name="finetune", options=["--namespace=research"], env=RANK_ENVIRONMENT)
+    ranks = cluster.start_job(
+        *commands, name="finetune", options=["--namespace=research"], env=RANK_ENVIRONMENT
+    )
     ranks[0].expect("pre-train step 1 ")
     job = cluster.show_job("finetune")
     observe(job["state"] == "running", f"it runs as {job['owner']}, as {job['spiffe_id']}")

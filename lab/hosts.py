@@ -168,7 +168,9 @@ class Host:
         cwd: Path | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Process:
-        return self.lab.spawn(self.words(*command, user=user, cwd=cwd), {**self.environment, **(env or {})})
+        return self.lab.spawn(
+            self.words(*command, user=user, cwd=cwd), {**self.environment, **(env or {})}
+        )
 
     def run(
         self,

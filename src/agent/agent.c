@@ -23,7 +23,7 @@
 #define STOP_SECONDS 3
 #define STOP_POLL_MICROSECONDS 1000
 
-static struct agent agent = {.lock = -1, .node_cgroup = -1};
+static struct agent agent = {.lock = -1, .node_cgroup = -1, .keepers_cgroup = -1};
 static struct mailbox *gate;
 
 static void on_gate(void *context, struct message *message)
@@ -123,6 +123,9 @@ void agent_stop(void)
         unlinkat(agent.state, AGENT_SOCKET, 0);
     if (agent.node_cgroup < 0)
         return;
+    /* It clears up after us, and may have been killed since we last looked. */
+    if (agent.keepers_cgroup >= 0 && warden_ensure(&agent) < 0)
+        log_line("%s", error_message());
     fd_close(&agent.node_cgroup);
     while (!cells_count() && faccessat(agent.parent_cgroup, agent.cgroup_name, F_OK, 0) == 0 &&
            clock_now() < deadline)

@@ -168,6 +168,26 @@ int job_socket(struct bpf_sock *socket)
     return judge(FILTER_PROTOCOL, (__u16)socket->protocol, &(struct filter_endpoint){0}, 0, false);
 }
 
+/*
+ * IPv4 loops a copy of each multicast or broadcast datagram back to this host's sockets, and that
+ * copy never meets job_egress. Broadcast needs a socket option, which seccomp withholds.
+ */
+static __always_inline int refuse_multicast(const struct filter_endpoint *to)
+{
+    if (is_v4(&to->address) && IN_MULTICAST(bpf_ntohl(to->address.words[3])))
+        return judge(FILTER_NOT_MEMBER, IPPROTO_UDP, to, 0, false);
+    return ALLOW;
+}
+
+/* Also runs for a v4-mapped address. */
+SEC("cgroup/sendmsg4")
+int job_send4(struct bpf_sock_addr *call)
+{
+    struct filter_endpoint to = read_argument(call, false);
+
+    return refuse_multicast(&to);
+}
+
 static __always_inline int connect_locally(struct bpf_sock_addr *call,
                                            const struct filter_endpoint *to)
 {
@@ -184,10 +204,11 @@ static __always_inline int connect_locally(struct bpf_sock_addr *call,
 
 static __always_inline int job_connect(struct bpf_sock_addr *call, bool v6)
 {
+    struct filter_endpoint to = read_argument(call, v6);
+
     /* Programs connect a UDP socket to learn their own address. Sending is what is judged. */
     if (call->protocol != IPPROTO_TCP)
-        return ALLOW;
-    struct filter_endpoint to = read_argument(call, v6);
+        return refuse_multicast(&to);
     const struct filter_route *route = bpf_map_lookup_elem(&routes, &to.address);
 
     bpf_sk_storage_delete(&notes, call->sk); /* a socket can be dissolved and used again */

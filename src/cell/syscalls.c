@@ -76,7 +76,7 @@ static int refuse_by_argument(scmp_filter_ctx filter)
 }
 
 /* Joining a group makes the kernel itself announce an address of the job's choosing. */
-static int refuse_multicast(scmp_filter_ctx filter)
+static int refuse_group_traffic(scmp_filter_ctx filter)
 {
     static const int options[][2] = {
         {IPPROTO_IP, IP_ADD_MEMBERSHIP},     {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
@@ -84,7 +84,9 @@ static int refuse_multicast(scmp_filter_ctx filter)
         {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP}, {IPPROTO_IPV6, IPV6_JOIN_ANYCAST},
         {IPPROTO_IPV6, MCAST_JOIN_GROUP},    {IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP},
     };
-    int failed = 0;
+    /* Go sets this on every UDP socket and stops if it cannot, so the call only seems to work. */
+    int failed = seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(setsockopt), 2,
+                                  INT_IS(1, SOL_SOCKET), INT_IS(2, SO_BROADCAST));
 
     FOR_EACH(option, options) {
         failed |= seccomp_rule_add(filter, REFUSE, SCMP_SYS(setsockopt), 2, INT_IS(1, (*option)[0]),
@@ -102,6 +104,8 @@ static int limit_socket_families(scmp_filter_ctx filter)
         seccomp_rule_add(filter, REFUSE, SCMP_SYS(socketpair), 1, SCMP_A0(SCMP_CMP_NE, AF_UNIX)) |
         seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socket), 1,
                          SCMP_A0(SCMP_CMP_EQ, AF_UNIX)) |
+        seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ioctl), 1, INT_IS(1, SIOCGIFINDEX)) |
+        seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ioctl), 1, INT_IS(1, SIOCGIFNAME)) |
         /* Listing interfaces needs this one protocol. */
         seccomp_rule_add(filter, REFUSE, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
                          SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE));
@@ -127,7 +131,7 @@ static int compile(struct sock_filter *program, size_t room)
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int failed =
         !filter || seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) ||
-        refuse_outright(filter) || refuse_by_argument(filter) || refuse_multicast(filter) ||
+        refuse_outright(filter) || refuse_by_argument(filter) || refuse_group_traffic(filter) ||
         limit_socket_families(filter) || seccomp_export_bpf(filter, file);
     ssize_t size = failed ? -1 : pread(file, program, room * sizeof(*program), 0);
 

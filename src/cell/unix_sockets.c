@@ -5,8 +5,10 @@
 
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -15,6 +17,7 @@
 static pthread_barrier_t in_step;
 static int start_error;
 static int listener = -1;
+static int host_socket = -1;
 
 /* Returns the descriptor's number in the caller. */
 static int inject(const struct seccomp_notif *call, int fd, unsigned flags)
@@ -43,6 +46,16 @@ static void make_socket(const struct seccomp_notif *call)
         reply(call, errno);
 }
 
+/* This thread can reach no process but the job's own, so a stale pid costs nobody else. */
+static ssize_t copy_argument(const struct seccomp_notif *call, int index, struct iovec ours,
+                             bool back)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    struct iovec theirs = {(void *)(uintptr_t)call->data.args[index], ours.iov_len};
+
+    return (back ? process_vm_writev : process_vm_readv)((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
+}
+
 static void make_pair(const struct seccomp_notif *call)
 {
     int pair[2] = {-1, -1};
@@ -50,17 +63,25 @@ static void make_pair(const struct seccomp_notif *call)
         socketpair(AF_UNIX, (int)call->data.args[1] | SOCK_CLOEXEC, (int)call->data.args[2], pair);
     OWNED_FD first = pair[0];
     OWNED_FD second = pair[1];
-    struct iovec ours = {pair, sizeof(pair)};
-    struct iovec theirs = {(void *)(uintptr_t)call->data.args[3],
-                           sizeof(pair)}; // NOLINT(performance-no-int-to-ptr)
+    bool failed = made < 0 || (pair[0] = inject(call, first, 0)) < 0 ||
+                  (pair[1] = inject(call, second, 0)) < 0 ||
+                  copy_argument(call, 3, (struct iovec){pair, sizeof(pair)}, true) < 0;
 
-    /* This thread can write to no process but the job's own, so a stale pid costs nobody else. */
-    if (made < 0 || (pair[0] = inject(call, first, 0)) < 0 ||
-        (pair[1] = inject(call, second, 0)) < 0 ||
-        process_vm_writev((pid_t)call->pid, &ours, 1, &theirs, 1, 0) < 0)
-        reply(call, errno);
-    else
-        reply(call, 0);
+    reply(call, failed ? errno : 0);
+}
+
+/* The C library's if_nametoindex() and its inverse ask a Unix socket, which here knows no NIC. */
+static void name_interface(const struct seccomp_notif *call)
+{
+    struct ifreq interface = {0};
+    struct iovec argument = {&interface, sizeof(interface)};
+    unsigned long request =
+        (uint32_t)call->data.args[1] == SIOCGIFNAME ? SIOCGIFNAME : SIOCGIFINDEX;
+    bool failed = copy_argument(call, 2, argument, false) < 0 ||
+                  ioctl(host_socket, request, &interface) < 0 ||
+                  copy_argument(call, 2, argument, true) < 0;
+
+    reply(call, failed ? errno : 0);
 }
 
 static void *serve(void *unused)
@@ -77,8 +98,10 @@ static void *serve(void *unused)
                 abort(); /* takes the job with it, rather than leave it hanging */
         } else if (call.data.nr == SYS_socket) {
             make_socket(&call);
-        } else {
+        } else if (call.data.nr == SYS_socketpair) {
             make_pair(&call);
+        } else {
+            name_interface(&call);
         }
     }
     return NULL;
@@ -88,7 +111,8 @@ int unix_sockets_prepare(void)
 {
     pthread_t thread;
 
-    if ((errno = pthread_barrier_init(&in_step, NULL, 2)) ||
+    host_socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (host_socket < 0 || (errno = pthread_barrier_init(&in_step, NULL, 2)) ||
         (errno = pthread_create(&thread, NULL, serve, NULL)))
         return fail_errno("starting a thread");
     pthread_barrier_wait(&in_step);

@@ -11,7 +11,7 @@ char *token_encode(const struct token *token)
     char address[2 * sizeof(token->address)];
 
     text_hex(address, token->address, strlen(token->address));
-    return text_format("bh1.%s.%s.%s", token->pin, token->secret, address);
+    return text_format("bh1.%s.%s.%s", address, token->pin, token->secret);
 }
 
 int token_decode(const char *text, struct token *token)
@@ -22,8 +22,8 @@ int token_decode(const char *text, struct token *token)
     int end = 0;
 
     *token = (struct token){0};
-    if (sscanf(text, " bh1.%64" HEX ".%64" HEX ".%512" HEX " %n", token->pin, token->secret,
-               address, &end) != 3 ||
+    if (sscanf(text, " bh1.%512" HEX ".%64" HEX ".%64" HEX " %n", address, token->pin,
+               token->secret, &end) != 3 ||
         text[end] || strlen(token->pin) != DIGEST_TEXT_SIZE - 1 ||
         strlen(token->secret) != TOKEN_SECRET_SIZE - 1 ||
         !OPENSSL_hexstr2buf_ex((unsigned char *)token->address, sizeof(token->address) - 1, NULL,

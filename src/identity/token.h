@@ -13,6 +13,6 @@ struct token {
     char secret[TOKEN_SECRET_SIZE];
 };
 
-/* bh1.PIN.SECRET.ADDRESS-IN-HEX: one word that no shell or chat program takes apart. */
+/* bh1.ADDRESS-IN-HEX.PIN.SECRET: one word that no shell or chat program takes apart. */
 char *token_encode(const struct token *token);
 MUST_CHECK int token_decode(const char *text, struct token *token);

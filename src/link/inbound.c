@@ -19,7 +19,9 @@ static int refuse(struct opening *opening, enum link_answer answer)
 
 static int answer_peer(struct opening *opening)
 {
-    if (socket_error(opening->job)) {
+    opening->job_error = socket_error(opening->job);
+    /* A job that accepted and then reset, before we looked, did not refuse. */
+    if (opening->job_error && opening->job_error != ECONNRESET && opening->job_error != EPIPE) {
         error_set(NOTHING_LISTENS);
         return refuse(opening, ANSWER_CLOSED);
     }

@@ -126,6 +126,8 @@ static int become_stream(struct opening *opening)
     opening->flow.allowed = true;
     opening->flow.reason = "member of the job";
     link_report(&opening->flow);
+    if (opening->job_error)
+        stream_note_error(&stream->job, opening->job_error);
     stream->flow = opening->flow;
     stream->report = link_report;
     memcpy(stream->peer_id, opening->peer.id, sizeof(stream->peer_id));

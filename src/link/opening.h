@@ -23,6 +23,7 @@ struct opening {
     struct opening *prev, *next;
 
     int job, wire;
+    int job_error; /* taken from the socket, and so owed to the stream */
     SSL *tls;
     struct records records;
     struct endpoint to;

@@ -58,8 +58,7 @@ static void start_deadline(struct stream *stream)
         stream->deadline = clock_now() + RESET_GRACE_SECONDS;
 }
 
-/* Nothing more can be sent to it, but what it received before is still there to read. */
-static void socket_fail(struct stream_socket *socket, int error)
+void stream_note_error(struct stream_socket *socket, int error)
 {
     if (socket->failed)
         return;
@@ -78,7 +77,7 @@ void stream_note_events(struct stream_socket *socket, uint32_t epoll_events)
     socket->readable |= !!(epoll_events & EPOLLIN);
     socket->writable |= !!(epoll_events & EPOLLOUT);
     if (epoll_events & EPOLLERR)
-        socket_fail(socket, socket_error(socket->fd));
+        stream_note_error(socket, socket_error(socket->fd));
 }
 
 /* Returns how many bytes are dealt with. */
@@ -87,7 +86,7 @@ static size_t transmit(struct stream_socket *socket, const uint8_t *bytes, size_
     ssize_t sent = socket->failed ? 0 : send(socket->fd, bytes, size, MSG_NOSIGNAL);
 
     if (sent < 0 && errno != EAGAIN)
-        socket_fail(socket, errno);
+        stream_note_error(socket, errno);
     if (socket->failed)
         return size;
     socket->writable = sent == (ssize_t)size;
@@ -121,7 +120,7 @@ static ssize_t receive(struct stream_socket *socket, uint8_t *bytes)
     ssize_t size = recv(socket->fd, bytes, BATCH_SIZE, 0);
 
     if (size < 0 && errno != EAGAIN) {
-        socket_fail(socket, errno);
+        stream_note_error(socket, errno);
         return 0;
     }
     /* Trusting a short read saves the call that would only say EAGAIN. */

@@ -54,5 +54,8 @@ void stream_free(struct stream *stream);
 
 void stream_note_events(struct stream_socket *socket, uint32_t epoll_events);
 
+/* Nothing more can be sent to the socket, but what it received before is still there to read. */
+void stream_note_error(struct stream_socket *socket, int error);
+
 /* Moves at most one batch each way. */
 enum stream_state stream_advance(struct stream *stream);
