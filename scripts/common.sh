@@ -9,9 +9,6 @@ export PYTHONDONTWRITEBYTECODE=1
 # Debian's Python, which sees Debian's PyTorch.
 PYTHON=/usr/bin/python3
 
-LAB_PACKAGES=(python3 iproute2 tcpdump hostname util-linux mount)
-TORCH_PACKAGES=(python3-torch libopenblas0-pthread)
-
 need_root() {
     if [[ $EUID -ne 0 ]]; then
         echo "$0 makes network namespaces, which needs root. Run it with sudo." >&2
@@ -24,8 +21,7 @@ as_root() {
 }
 
 is_installed() {
-    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == *installed* &&
-        $(dpkg-query -W -f '${db:Status-Status}\n' "$1") != *not-installed* ]]
+    dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
 }
 
 update_package_lists() {
@@ -43,6 +39,14 @@ install_packages() {
     update_package_lists
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -q --no-install-recommends "${missing[@]}" >&2
+}
+
+install_lab() {
+    install_packages python3 iproute2 tcpdump hostname util-linux mount
+}
+
+install_torch() {
+    install_packages python3-torch libopenblas0-pthread
 }
 
 # For packages whose installation would enable a service: unpacks them, and the libraries that
@@ -78,7 +82,7 @@ install_python() {
 
 # What examples/finetune_hf.py needs: build/huggingface, and the model in build/models.
 install_example() {
-    install_packages "${TORCH_PACKAGES[@]}"
+    install_torch
     install_python huggingface examples/requirements.txt
     [[ -f build/models/.complete ]] && return 0
     echo "Downloading distilbert/distilgpt2" >&2
