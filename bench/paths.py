@@ -112,7 +112,8 @@ def wireguard_go(server: Host, client: Host, keys: Path, port: int) -> Way:
         host.start("wireguard-go", "--foreground", "wg0")
         wait_until(lambda here=host: here.run("wg", "show", "wg0").returncode == 0, "wireguard-go")  # type: ignore[misc]
         host.shell(
-            f"wg set wg0 listen-port 51820 private-key {host.name}.wg peer $(cat {other.name}.wgpub) "
+            f"wg set wg0 listen-port 51820 private-key {host.name}.wg "
+            f"peer $(cat {other.name}.wgpub) "
             f"endpoint {other.address}:51820 allowed-ips 10.91.0.0/24; "
             f"ip address add 10.91.0.{number}/24 dev wg0; ip link set wg0 up",
             cwd=keys,
@@ -123,7 +124,8 @@ def wireguard_go(server: Host, client: Host, keys: Path, port: int) -> Way:
 def openvpn(server: Host, client: Host, keys: Path, port: int) -> Way:
     common = "openvpn --dev tun --disable-dco --data-ciphers AES-256-GCM --fast-io --ca root.pem"
     sides = {
-        server: "--tls-server --dh none --cert server.crt --key server.key --ifconfig 10.92.0.1 10.92.0.2",
+        server: "--tls-server --dh none --cert server.crt --key server.key "
+        "--ifconfig 10.92.0.1 10.92.0.2",
         client: f"--tls-client --remote {server.address} --cert client.crt --key client.key "
         "--ifconfig 10.92.0.2 10.92.0.1",
     }

@@ -84,7 +84,8 @@ class Process:
         return self.popen.poll() is None
 
     def __repr__(self) -> str:
-        return f"{self.words[-6:]} -> {self.popen.poll()}\n{self.stdout[-3000:]}\n{self.stderr[-3000:]}"
+        output = f"{self.stdout[-3000:]}\n{self.stderr[-3000:]}"
+        return f"{self.words[-6:]} -> {self.popen.poll()}\n{output}"
 
     def expect(self, pattern: str, timeout: float = 20) -> re.Match[str]:
         """Waits for either output to match."""
@@ -150,7 +151,8 @@ class Host:
         self.pid = holder.pid
         self.shell(
             f"hostname {name}; ip link set lo up; "
-            f"for f in passwd group hosts resolv.conf; do mount --bind {lab.folder}/etc/$f /etc/$f; done; "
+            "for f in passwd group hosts resolv.conf; do "
+            f"mount --bind {lab.folder}/etc/$f /etc/$f; done; "
             "mount -t tmpfs -o mode=755 tmpfs /run"
         )
 

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 
 PRELUDE = """
-import contextlib, ctypes, fcntl, hashlib, os, random, select, socket, struct, subprocess, threading, time
+import contextlib, ctypes, fcntl, hashlib, os, random, select, struct
+import subprocess, threading, time
 from socket import *
 import socket
 libc = ctypes.CDLL(None, use_errno=True)
@@ -21,10 +22,13 @@ def checked(result):
         raise OSError(ctypes.get_errno(), "")
     return result
 
+def family(address):
+    return AF_INET6 if ":" in address else AF_INET
+
 def listen(address="::", port=0):
     global server
-    family = AF_INET6 if ":" in address else AF_INET
-    server = create_server((address, port), family=family, dualstack_ipv6=address == "::", backlog=4096)
+    kind = {"family": family(address), "dualstack_ipv6": address == "::"}
+    server = create_server((address, port), backlog=4096, **kind)
     return server.getsockname()[1]
 
 def dial(address, port, timeout=15):
@@ -39,12 +43,12 @@ def accept():
 
 def bind_udp(address="::"):
     global udp
-    udp = socket.socket(AF_INET6 if ":" in address else AF_INET, SOCK_DGRAM)
+    udp = socket.socket(family(address), SOCK_DGRAM)
     udp.bind((address, 0))
     return udp.getsockname()[1]
 
 def send_udp(address, port, data=b"hello"):
-    return socket.socket(AF_INET6 if ":" in address else AF_INET, SOCK_DGRAM).sendto(data, (address, port))
+    return socket.socket(family(address), SOCK_DGRAM).sendto(data, (address, port))
 
 def waiting(source, seconds=0.3):
     return bool(select.select([source], [], [], seconds)[0])

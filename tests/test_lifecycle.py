@@ -140,7 +140,8 @@ def test_restarting_agents_and_authority_loses_no_byte(cluster, outside, puppets
         "def pour():\n"
         "    global count\n"
         "    while going:\n"
-        "        chunk = os.urandom(1 << 16); digest.update(chunk); peer.sendall(chunk); count += len(chunk)\n"
+        "        chunk = os.urandom(1 << 16); digest.update(chunk)\n"
+        "        peer.sendall(chunk); count += len(chunk)\n"
         "thread = threading.Thread(target=pour); thread.start()"
     )
 

@@ -300,7 +300,8 @@ def test_clients_that_stall_or_babble_do_not_hold_up_the_gate(cluster, job, stoc
     stock(f"dial(*{gate}); peer.send(b'GET / HTTP/1.0')")
     agent.expect("denied  gate .*does not speak TLS")
     stock(
-        f"stalled = [create_connection({gate}) for _ in range(1100)]; stalled[-1].send(b'\\x16\\x03')"
+        f"stalled = [create_connection({gate}) for _ in range(1100)]\n"
+        "stalled[-1].send(b'\\x16\\x03')"
     )
     connect(*job)
     exchange(*job)
@@ -313,7 +314,8 @@ def test_a_client_that_stalls_the_handshake_is_dropped(cluster, job, stock):
     name = server_name(job[0].host.address, job[0]("listen()"))
     stock(
         "hello = ssl.MemoryBIO()\n"
-        f"tls = context(ssl.PROTOCOL_TLS_CLIENT, None).wrap_bio(ssl.MemoryBIO(), hello, server_hostname={name!r})\n"
+        "tls = context(ssl.PROTOCOL_TLS_CLIENT, None)\n"
+        f"tls = tls.wrap_bio(ssl.MemoryBIO(), hello, server_hostname={name!r})\n"
         "with contextlib.suppress(ssl.SSLWantReadError): tls.do_handshake()\n"
         f"dial({job[0].host.address!r}, {GATE_PORT}); peer.send(hello.read())"
     )

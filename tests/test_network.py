@@ -151,7 +151,8 @@ def test_broadcast_and_multicast_give_no_way_out(job, puppets):
         "udp.setsockopt(SOL_SOCKET, SO_BROADCAST, 1); udp.bind(('', 6000))\n"
         "udp.setsockopt(IPPROTO_IP, IP_MULTICAST_IF, inet_aton('127.0.0.1'))"
     )
-    join = "udp.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton('239.1.1.1') + inet_aton('127.0.0.1'))"
+    group = "inet_aton('239.1.1.1') + inet_aton('127.0.0.1')"
+    join = f"udp.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, {group})"
     assert free(shared) is mine(shared) is None
     assert (free(join), mine(join)) == (None, "EPERM")
     dual = "udp6 = socket.socket(AF_INET6, SOCK_DGRAM); udp6.bind(('::ffff:127.0.0.1', 0))"
@@ -165,7 +166,8 @@ def test_broadcast_and_multicast_give_no_way_out(job, puppets):
         ):
             assert mine(send) in ("EPERM", "EACCES", "EINVAL")
     free("udp6 = socket.socket(AF_INET6, SOCK_DGRAM); udp6.bind(('::', 6001))")
-    all_nodes = "socket.socket(AF_INET6, SOCK_DGRAM).sendto(b'x', ('ff02::1', 6001, 0, if_nametoindex('eth0')))"
+    target = "('ff02::1', 6001, 0, if_nametoindex('eth0'))"
+    all_nodes = f"socket.socket(AF_INET6, SOCK_DGRAM).sendto(b'x', {target})"
     assert free(f"{all_nodes}; udp6.recv(9)") == b"x"
     assert mine(all_nodes) == "EPERM"
     assert not free("waiting(udp6)")

@@ -54,7 +54,8 @@ def test_streams_stay_apart_and_files_stay_files(node, work):
     done = node.run(*RUN, "sh", "-c", "cat; echo err >&2", user="alice", input="in" * 100_000)
     assert (done.stdout, done.stderr) == ("in" * 100_000, "err\n")
     script = (
-        "printf 'one\\ntwo\\n' >in; { bulkhead run sh -c 'read x; echo $x'; cat; } <in >out; cat out\n"
+        "printf 'one\\ntwo\\n' >in\n"
+        "{ bulkhead run sh -c 'read x; echo $x'; cat; } <in >out; cat out\n"
         "bulkhead run cat <(echo substituted)\n"
         "bulkhead run sh -c 'test -e /proc/self/fd/0 || echo closed' <&-\n"
         "bulkhead run yes | head -1; echo ${PIPESTATUS[0]}"
@@ -236,7 +237,8 @@ def test_every_command_has_help(node):
 def test_the_agent_survives_bad_requests(node, puppets, request_):
     path = str(node.state / "agent.sock")
     reply = puppets.on(node)(
-        f"s = socket.socket(AF_UNIX, SOCK_SEQPACKET); s.connect({path!r}); s.send({request_}); s.recv(9999)"
+        f"s = socket.socket(AF_UNIX, SOCK_SEQPACKET); s.connect({path!r})\n"
+        f"s.send({request_}); s.recv(9999)"
     )
     assert json.loads(reply)["op"] == "error"
     assert node.output(*RUN, "echo", "fine", user="alice") == "fine\n"

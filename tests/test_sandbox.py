@@ -199,6 +199,26 @@ def test_a_file_system_that_refuses_root_works(node, elsewhere):
     node.output("umount", "--no-canonicalize", place)
 
 
+AUTOMOUNT = """
+options = b"fd=%d,pgrp=%d,minproto=5,maxproto=5,indirect" % (os.pipe()[1], os.getpid())
+if libc.mount(b"automount", b"{0}", b"autofs", 0, options) < 0:
+    checked(libc.mount(b"none", b"{0}", b"bpf", 0, b"mode=755"))  # bulkhead treats it alike
+for name in ("home", "software"):
+    os.mkdir(f"{0}/{{name}}")
+    checked(libc.mount(b"tmpfs", f"{0}/{{name}}".encode(), b"tmpfs", 0, b"uid=4001"))
+    open(f"{0}/{{name}}/file", "w").write(name)
+"""
+
+
+def test_automounted_folders_show(node, puppets, elsewhere):
+    automounter = puppets.on(node, user="root")
+    assert automounter(AUTOMOUNT.format(elsewhere)) is None
+    done = run(node, "cat ../software/file >result; mkdir ../more", cwd=elsewhere / "home")
+    assert "Read-only file system" in done.stderr
+    assert node.output("cat", elsewhere / "home/result") == "software"
+    node.output("umount", "--lazy", elsewhere)
+
+
 def test_home_is_a_throwaway_layer(node, lab):
     home = lab.home("alice")
     node.shell("echo kept >~/notes; echo kept >~/old", user="alice")

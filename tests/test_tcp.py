@@ -140,7 +140,8 @@ def test_both_directions_at_once(ends):
     for seed, end in enumerate(ends):
         end.begin(
             "sent = []\n"
-            f"thread = threading.Thread(target=lambda: sent.append(send_random(50_000_000, {seed})))\n"
+            f"send = lambda: sent.append(send_random(50_000_000, {seed}))\n"
+            "thread = threading.Thread(target=send)\n"
             "thread.start(); received = receive(50_000_000); thread.join(); sent[0], received"
         )
     first, second = (end.finish() for end in ends)

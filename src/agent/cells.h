@@ -5,7 +5,7 @@
 #include "cell/user.h"
 
 /* Adopts the keepers that an earlier agent left. */
-MUST_CHECK int cells_start(const struct agent *agent);
+MUST_CHECK int cells_start(const struct agent *started);
 
 /* From here on the keeper answers the client. */
 MUST_CHECK int cells_create(const json_t *request, const struct user *caller, int client);

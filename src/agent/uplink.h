@@ -3,7 +3,7 @@
 
 #include "agent/agent.h"
 
-void uplink_start(const struct agent *agent);
+void uplink_start(const struct agent *started);
 void uplink_tick(void);
 
 /* Fails, saying why, while the authority is out of reach. */

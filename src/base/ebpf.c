@@ -7,6 +7,7 @@
 
 static char first_warning[256];
 
+VPRINTF_LIKE(2)
 static int keep_first_warning(enum libbpf_print_level level, const char *format, va_list arguments)
 {
     if (level == LIBBPF_WARN && !first_warning[0]) {

@@ -7,7 +7,7 @@
 
 static _Thread_local char message[1024];
 
-static void compose(const char *cause, const char *format, va_list arguments)
+VPRINTF_LIKE(2) static void compose(const char *cause, const char *format, va_list arguments)
 {
     /* The cause or an argument may be the current message, so build the new one aside. */
     char text[sizeof(message)] = "";

@@ -6,6 +6,7 @@
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define VPRINTF_LIKE(format_at) __attribute__((format(printf, format_at, 0)))
 
 /* All three leave errno as they found it. */
 PRINTF_LIKE(1) void error_set(const char *format, ...);

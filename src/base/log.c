@@ -6,7 +6,7 @@
 #include <stdarg.h>
 #include <time.h>
 
-static void write_line(const char *prefix, const char *format, va_list arguments)
+VPRINTF_LIKE(2) static void write_line(const char *prefix, const char *format, va_list arguments)
 {
     char text[4096];
 

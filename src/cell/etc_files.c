@@ -150,7 +150,8 @@ int etc_files_add_members(struct etc_files *files, const struct members *members
     for (size_t i = 0; i < members->count; i++)
         write_member(files->hosts, &members->all[i], "::ffff:");
 
-    OWNED(FILE) *host_hosts = MOVE(files->host_hosts);
+    if (files->host_hosts)
+        fclose(MOVE(files->host_hosts));
     OWNED(FILE) *hosts = MOVE(files->hosts);
 
     return flush(hosts);

@@ -283,7 +283,9 @@ static int admit(json_t *body)
     TRY(members_read(json_object_get(body, "members"), json_text(body, "node"), &members));
     TRY(filter_admit(keeper.filter, &members, keeper.link_port));
     TRY(pass_identity(body));
-    return message_send(mailbox_fd(keeper.init.mailbox), json_incref(body));
+    TRY(message_send(mailbox_fd(keeper.init.mailbox), json_incref(body)));
+    /* With peers to reach, the job starts once the link has taken up its identity. */
+    return keeper.link_port ? 0 : start_job();
 }
 
 static int stop_job(const json_t *body)

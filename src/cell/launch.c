@@ -45,7 +45,7 @@ json_t *launch_capture(char *const *command)
     int failed = 0;
 
     umask(mask);
-    for (int resource = 0; resource < RLIMIT_NLIMITS && getrlimit(resource, &limit) == 0;
+    for (unsigned resource = 0; resource < RLIMIT_NLIMITS && getrlimit(resource, &limit) == 0;
          resource++)
         failed |= json_push(
             limits, json_pack("[I, I]", (json_int_t)limit.rlim_cur, (json_int_t)limit.rlim_max));
@@ -73,18 +73,18 @@ static int number_at(const json_t *array, size_t index)
 /* Each is granted as far as the agent's own hard limit allows. */
 static void apply_limits(const json_t *limits)
 {
-    for (size_t resource = 0; resource < json_array_size(limits); resource++) {
+    for (unsigned resource = 0; resource < json_array_size(limits); resource++) {
         json_int_t soft;
         json_int_t hard;
         struct rlimit limit;
 
         if (json_unpack(json_array_get(limits, resource), "[I, I]", &soft, &hard) < 0 ||
-            getrlimit((int)resource, &limit) < 0)
+            getrlimit(resource, &limit) < 0)
             continue;
         if ((rlim_t)hard < limit.rlim_max)
             limit.rlim_max = (rlim_t)hard;
         limit.rlim_cur = (rlim_t)soft < limit.rlim_max ? (rlim_t)soft : limit.rlim_max;
-        setrlimit((int)resource, &limit);
+        setrlimit(resource, &limit);
     }
 }
 

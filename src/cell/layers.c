@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cell/etc_files.h"
+#include "cell/user.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -148,7 +149,7 @@ static int add_home(struct layers *layers, const json_t *encoded)
 
     if (above && above->kind == LAYER_WRITABLE)
         return 0;
-    return add(layers, LAYER_THROWAWAY, path, fd_move(&source), false);
+    return add(layers, LAYER_THROWAWAY, path, fd_move(&source), true);
 }
 
 static bool is_kernel_interface(const char *type)
@@ -170,9 +171,10 @@ static int add_host_mount(struct layers *layers, const struct mntent *mount)
 {
     const char *path = mount->mnt_dir;
     const struct layer *above = layers_above(layers, path);
+    const struct layer *rival = layer_at(layers, path);
     struct stat status;
 
-    if (!above || layer_at(layers, path) || is_kernel_interface(mount->mnt_type) ||
+    if (!above || (rival && rival->kind != LAYER_SCAFFOLD) ||
         (above->kind > LAYER_THROWAWAY && above->kind != LAYER_WRITABLE) ||
         (above->kind == LAYER_ETC && etc_files_replace(path)))
         return 0;
@@ -181,6 +183,9 @@ static int add_host_mount(struct layers *layers, const struct mntent *mount)
     if (source < 0 || fstat(source, &status) < 0 ||
         (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)))
         return 0;
+    if (is_kernel_interface(mount->mnt_type))
+        return S_ISDIR(status.st_mode) ? add(layers, LAYER_SCAFFOLD, path, fd_move(&source), true)
+                                       : 0;
     return add(layers, above->kind == LAYER_WRITABLE ? LAYER_WRITABLE : LAYER_READ_ONLY, path,
                fd_move(&source), true);
 }
@@ -253,10 +258,10 @@ int layers_plan(const json_t *request, struct layers *layers)
 
     TRY(add_fixed(layers, json_object_get(request, "hidden")));
     if (add_writable(layers, json_object_get(request, "cwd"), true) < 0)
-        return fail_while("opening the working folder as the job's user");
+        return fail_while("opening the working folder as %s", user_name(getuid()));
     for (size_t i = 0; i < json_array_size(writable); i++) {
         if (add_writable(layers, json_array_get(writable, i), false) < 0)
-            return fail_while("opening a --writable path as the job's user");
+            return fail_while("opening a --writable path as %s", user_name(getuid()));
     }
     TRY(add_home(layers, json_object_get(request, "home")));
     TRY(add_host_mounts(layers));

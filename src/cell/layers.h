@@ -9,6 +9,7 @@
 
 /* Where two name one path, the later kind wins. */
 enum layer_kind {
+    LAYER_SCAFFOLD, /* stands in for the likes of autofs, to hold what is mounted inside */
     LAYER_READ_ONLY,
     LAYER_ETC,       /* read-only, beneath the files of etc_files.c */
     LAYER_THROWAWAY, /* writes land in memory */

@@ -132,7 +132,6 @@ static int show_throwaway(const struct layer *layer, int target, struct view *vi
              fd_path(layer->source, source));
     TRY(use_capabilities(MOUNT_ONLY | (COPY_UP & capabilities_permitted())));
     TRY(mount_at(target, "overlay", SAFE, options));
-    TRY(use_capabilities(MOUNT_ONLY));
     view->home = strdup(layer->path);
     view->home_changes = open(STAGE "/home", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return view->home && view->home_changes >= 0 ? 0 : fail_errno("watching the layer");
@@ -174,7 +173,7 @@ static int show(const struct layers *layers, const struct layer *layer, struct v
 {
     const struct layer *above = layers_above(layers, layer->path);
 
-    if (above && above->kind == LAYER_TEMPORARY) {
+    if (above && (above->kind == LAYER_TEMPORARY || above->kind == LAYER_SCAFFOLD)) {
         if (layer->source < 0)
             return 0; /* there is nothing there to hide */
         TRY(make_mount_point(layer, above));
@@ -184,6 +183,8 @@ static int show(const struct layers *layers, const struct layer *layer, struct v
     if (target < 0)
         return layer->kind >= LAYER_HIDDEN_SOCKET && errno == ENOENT ? 0 : -1;
     switch (layer->kind) {
+    case LAYER_SCAFFOLD:
+        return mount_at(target, "tmpfs", SAFE, "mode=0755");
     case LAYER_READ_ONLY:
     case LAYER_ETC:
         return show_read_only(layer, target);
@@ -219,6 +220,7 @@ static int show_all(const struct layers *layers, struct view *view)
     const struct layer *layer;
 
     DL_FOREACH(layers->first, layer) {
+        TRY(use_capabilities(MOUNT_ONLY));
         if (show(layers, layer, view) < 0) {
             /* Leaving out a host mount shows less. Failing to hide would show more. */
             if (!layer->optional || layer->source < 0)
@@ -230,6 +232,21 @@ static int show_all(const struct layers *layers, struct view *view)
             (text_equal(layer->path, "/tmp") || text_equal(layer->path, "/dev/shm")))
             TRY(notice(view, layer->path,
                        "is the working folder or --writable, so the job shares the host's"));
+    }
+    return 0;
+}
+
+static int seal_scaffolds(const struct layers *layers)
+{
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    const struct layer *layer;
+
+    DL_FOREACH(layers->first, layer) {
+        OWNED_FD scaffold = layer->kind == LAYER_SCAFFOLD ? open_in_view(layer->path) : -1;
+
+        if (scaffold >= 0 &&
+            mount_setattr(scaffold, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0)
+            return fail_errno("making %s read-only", layer->path);
     }
     return 0;
 }
@@ -287,8 +304,8 @@ int view_enter(const json_t *request, const struct user *user, struct view *view
     TRY(stage(user, view));
 
     TRY(user_become(user));
-    TRY(use_capabilities(MOUNT_ONLY));
     TRY(show_all(&layers, view));
+    TRY(seal_scaffolds(&layers));
     if (chdir(STAGE "/root") < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
         umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return fail_errno("entering the job's file system");

@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/services.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pwd.h>
 #include <string.h>
@@ -78,6 +79,15 @@ static int add_user(json_t *request, const char *name)
     return json_put(request, "user", json_printable(name));
 }
 
+/* An automounter answers only in the host's mount namespace, so it is woken from here. */
+static json_t *awake_path(const char *path)
+{
+    int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+    fd_close(&folder);
+    return json_from_path(path);
+}
+
 static int add_paths(json_t *request, const json_t *writable)
 {
     OWNED_MEMORY char *here = getcwd(NULL, 0);
@@ -93,10 +103,10 @@ static int add_paths(json_t *request, const json_t *writable)
 
         if (!*path)
             return fail("--writable is empty");
-        TRY(absolute ? json_push(paths, json_from_path(absolute)) : fail_memory());
+        TRY(absolute ? json_push(paths, awake_path(absolute)) : fail_memory());
     }
     TRY(json_put(request, "cwd", json_from_path(here)));
-    TRY(json_put(request, "home", json_from_path(home ? home : "")));
+    TRY(json_put(request, "home", awake_path(home ? home : "")));
     return json_put(request, "writable", MOVE(paths));
 }
 

@@ -18,7 +18,7 @@ int terminal_open(struct terminal *terminal, int session)
 {
     static const int by_preference[] = {STDOUT_FILENO, STDERR_FILENO, STDIN_FILENO};
     OWNED_MESSAGE reply = {0};
-    struct termios settings;
+    struct termios settings = {0};
 
     *terminal = (struct terminal){.master = -1, .screen = -1, .has_input = isatty(STDIN_FILENO)};
     FOR_EACH(stream, by_preference) {

@@ -25,12 +25,12 @@ struct order {
 };
 
 struct worker {
-    int epoll;
-    int inbox[2]; /* a pipe of orders */
     atomic_size_t stream_count;
     struct stream *streams;
     struct stream *due;
     struct buffers buffers;
+    int epoll;
+    int inbox[2];       /* a pipe of orders */
     atomic_bool worked; /* since the last call of workers_rest() */
     bool rested;
 };
@@ -49,7 +49,7 @@ static void drop(struct worker *worker, struct stream *stream)
 {
     /* The gate may still hold a copy of the wire, which would keep it in the epoll set. */
     epoll_ctl(worker->epoll, EPOLL_CTL_DEL, stream->wire.fd, NULL);
-    DL_DELETE(worker->streams, stream);
+    DL_DELETE(worker->streams, stream); // NOLINT(clang-analyzer-core.NullDereference): list shape
     stream_free(stream);
     worker->stream_count--;
 }
