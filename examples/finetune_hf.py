@@ -58,6 +58,8 @@ def main() -> None:
         AutoModelForCausalLM.from_pretrained(arguments.model),
         LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=32),
     )
+    # They are constants, and Gloo in PyTorch 1.13 cannot send GPT-2's boolean masks.
+    model._ddp_params_and_buffers_to_ignore = [name for name, _ in model.named_buffers()]
     settings = TrainingArguments(
         output_dir=arguments.output,
         max_steps=arguments.steps,
@@ -70,7 +72,6 @@ def main() -> None:
         use_cpu=not torch.cuda.is_available(),
         ddp_backend="nccl" if torch.cuda.is_available() else "gloo",
         ddp_find_unused_parameters=False,
-        ddp_broadcast_buffers=False,
     )
     stopwatch = Stopwatch()
     trainer = Trainer(

@@ -87,6 +87,7 @@ install_example() {
     [[ -f build/models/.complete ]] && return 0
     echo "Downloading distilbert/distilgpt2" >&2
     HF_HOME=build/models PYTHONPATH=build/huggingface "$PYTHON" -c '
+import transformers  # marks the cache with its version
 from huggingface_hub import snapshot_download
 snapshot_download("distilbert/distilgpt2",
                   allow_patterns=["*config.json", "tokenizer.json", "vocab.json", "merges.txt",
