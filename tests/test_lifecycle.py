@@ -223,6 +223,31 @@ def test_the_gate_comes_back_and_streams_never_notice(cluster, puppets, part):
     wait_until(lambda: client(redial) == "connected", "the gate to return")
 
 
+def test_the_gate_comes_back_once_its_port_is_free_again(cluster, puppets):
+    server, client = puppets.across(cluster)
+    squatter, agent = puppets.on(server.host), cluster.agents[server.host]
+    agent.popen.send_signal(signal.SIGSTOP)
+    kill(server.host, "bulkhead-warden")
+    wait_until(lambda: squatter("listen(port=7441)") == 7441, "the gate to go")
+    agent.popen.send_signal(signal.SIGCONT)
+    agent.expect("Address already in use")
+    squatter("server.close()")
+    redial = f"time.sleep(0.1); dial({server.host.address!r}, {server('listen()')})"
+    wait_until(lambda: client(redial) == "connected", "the gate to return")
+
+
+def test_a_keeper_that_is_slow_to_answer_is_not_given_up(cluster, puppets):
+    job = puppets.in_job(cluster.nodes[0])
+    (keeper,) = (pid for pid, name in everything_on(job.host).items() if name == "bulkhead-keeper")
+    os.kill(keeper, signal.SIGSTOP)
+    cluster.agents[job.host].stop()
+    cluster.start_agent(job.host)
+    assert cluster.show_job(job.job)["state"] == "running"
+    os.kill(keeper, signal.SIGCONT)
+    job.host.output("bulkhead", "job", "stop", job.job)
+    assert job.process.wait() == -15
+
+
 def test_a_killed_link_is_a_reset_and_never_a_clean_end(cluster, puppets):
     server, client = puppets.across(cluster)
     connect(server, client)

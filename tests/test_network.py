@@ -103,6 +103,47 @@ def test_sharing_a_port_with_the_job_gains_no_traffic(job, puppets):
     assert not squatter("waiting(server)")
 
 
+def test_a_socket_bound_to_a_device_cannot_pass_for_the_job(job, puppets):
+    mine, bob = job[0], puppets.on(job[0].host, user="bob")
+    host = mine.host
+    for port, victim, outcome in ((29501, puppets.on(host), None), (29502, mine, "TimeoutError")):
+        bob(
+            "peer = socket.socket(); peer.settimeout(0.5)\n"
+            "peer.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)\n"
+            "peer.setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'eth0')\n"
+            f"peer.bind({(host.second_address, port)})"
+        )
+        assert victim(f"listen(port={port})") == port
+        assert bob(f"peer.connect({(host.address, port)})") == outcome
+
+
+def test_a_datagram_with_a_borrowed_source_cannot_pass_for_the_job(job, puppets):
+    bob = puppets.on(job[0].host, user="bob")
+    for victim, arrives in ((puppets.on(bob.host), True), (job[0], False)):
+        port = victim("bind_udp('127.0.0.1')")
+        sent = bob(
+            f"udp = socket.socket(AF_INET, SOCK_DGRAM); udp.bind(('127.0.0.2', {port}))\n"
+            "source = (IPPROTO_IP, 8, bytes(4) + inet_aton('127.0.0.1') + bytes(4))  # IP_PKTINFO\n"
+            f"udp.sendmsg([b'x'], [source], 0, ('127.0.0.1', {port}))"
+        )
+        assert (sent, victim("waiting(udp)")) == (1, arrives)
+
+
+@pytest.mark.parametrize(
+    ("option", "refusal"), [("SO_BINDTODEVICE, b'lo'", "EPERM"), ("SO_REUSEADDR, 1", "EADDRINUSE")]
+)
+def test_the_job_cannot_set_a_decoy_beside_a_daemon(job, puppets, option, refusal):
+    host = job[0].host
+    socket_with = (
+        "udp = socket.socket(AF_INET, SOCK_DGRAM); udp.setsockopt(SOL_SOCKET, {})\n".format
+    )
+    bind = f"udp.bind({(host.address, 5300)})"
+    daemon = socket_with("SO_BINDTODEVICE, b'eth0'") + "udp.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)"
+    assert puppets.on(host, user="root")(f"{daemon}; {bind}") is None
+    assert puppets.on(host)(f"{socket_with(option)}{bind}; udp.close()") is None
+    assert job[0](socket_with(option) + bind) == refusal
+
+
 def test_the_links_listener_admits_no_stranger(job, outside, puppets):
     connect(*job)
     host = job[0].host
@@ -153,7 +194,7 @@ def test_broadcast_and_multicast_give_no_way_out(job, puppets):
     )
     group = "inet_aton('239.1.1.1') + inet_aton('127.0.0.1')"
     join = f"udp.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, {group})"
-    assert free(shared) is mine(shared) is None
+    assert free(shared) is mine(shared.replace("6000", "0")) is None
     assert (free(join), mine(join)) == (None, "EPERM")
     dual = "udp6 = socket.socket(AF_INET6, SOCK_DGRAM); udp6.bind(('::ffff:127.0.0.1', 0))"
     for address in ("127.255.255.255", "10.77.0.255", "239.1.1.1", "224.0.0.1"):
@@ -242,6 +283,7 @@ def test_a_dissolved_socket_is_judged_again(job, outside, puppets):
 def test_the_job_sees_the_hosts_interfaces(job, puppets):
     look = "index = if_nametoindex('eth0'); index, if_indextoname(index), if_nameindex()"
     assert job[0](look) == puppets.on(job[0].host)(look)
+    assert job[0](f"libc.prctl(4, 0); {look}") == job[0](look)  # also when not dumpable
     assert job[0]("if_indextoname(9999)") == "ENXIO"
 
 

@@ -7,6 +7,7 @@ import socket
 import pexpect
 import pytest
 
+TOO_MANY_LABELS = " ".join(f"--label key{number}={'v' * 250}" for number in range(17))
 RUN = ("bulkhead", "run", "--")
 
 
@@ -75,7 +76,10 @@ def test_no_socket_is_inherited(node):
     assert ours.makefile().read().split() == ["carried", "fifo", "fifo", "fifo"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGXCPU, signal.SIGRTMIN],
+)
 def test_signals_reach_the_command(node, number):
     script = f"trap 'echo caught; exit 7' {int(number)}; echo ready; sleep 60 & wait"
     job = node.start("env", "--default-signal", *RUN, "sh", "-c", script, user="alice")
@@ -196,6 +200,7 @@ def test_a_namespace_is_open_only_to_its_group(node, namespace, reason):
         ("run --job a --job b true", "given twice"),
         ("run --label plain true", "not KEY=VALUE"),
         ("run --label a=1 --label a=2 true", "given twice"),
+        pytest.param(f"run {TOO_MANY_LABELS} true", "4096 bytes", id="labels"),
         ("run --nodes a,b true", "Add --job"),
         ("run --job j --nodes a,a true", "names a twice"),
         ("run --wait soon true", "not a duration"),

@@ -264,6 +264,24 @@ def test_host_daemons_sockets_are_out_of_reach(node, puppets, free, elsewhere, w
         os.unlink(path)
 
 
+def test_a_socket_bound_through_a_link_is_covered_too(node, puppets, free, elsewhere, work):
+    (elsewhere / "link").symlink_to(work)
+    (work / "inner").symlink_to(elsewhere)
+    free(UNIX_SERVER.format(f"{work}/inner/other.sock", "SOCK_STREAM") + "; other = server")
+    free(UNIX_SERVER.format(f"{elsewhere}/link/daemon.sock", "SOCK_STREAM") + "; server.listen()")
+    assert free(UNIX_DIAL.format("daemon.sock")) is None
+    assert puppets.in_job(node)(UNIX_DIAL.format("daemon.sock")) == "EACCES"
+
+
+def test_what_the_host_has_masked_stays_masked(node, elsewhere):
+    masked = elsewhere / "masked"
+    masked.write_text("beneath")
+    assert run(node, f"cat {masked}").stdout == "beneath"
+    node.output("mount", "--bind", "/dev/null", masked)
+    assert run(node, f"cat {masked}; echo ran").stdout == "ran\n"
+    node.output("umount", masked)
+
+
 @pytest.mark.parametrize("kind", ["SOCK_DGRAM", "SOCK_RAW"])
 def test_a_datagram_pair_is_no_way_to_the_host(free, job, kind):
     free(UNIX_SERVER.format("\0datagrams", "SOCK_DGRAM"))

@@ -100,6 +100,28 @@ def test_a_reset_arrives_as_one_after_the_data(ends, resetter):
     assert ends[1 - resetter]("peer.recv(99)") == "ECONNRESET"
 
 
+def test_a_reset_after_a_half_close_is_passed_on(ends):
+    server, client = ends
+    connect(server, client)
+    server("peer.shutdown(SHUT_WR)")
+    assert client("peer.recv(1)") == b""
+    server("reset()")
+    assert client("watch = select.poll(); watch.register(peer, 0); len(watch.poll(15000))") == 1
+    assert client("peer.send(b'x')") == "EPIPE"
+
+
+def test_no_socket_is_orphaned_while_a_slow_reader_is_owed_bytes(ends):
+    """The kernel would reset such a socket after some minutes."""
+    server, client = ends
+    connect(server, client)
+    client("peer.shutdown(SHUT_WR)")
+    sent = server("sent = send_random(1_000_000); peer.shutdown(SHUT_WR); time.sleep(0.5); sent")
+    for end in ends:
+        sockets = [line.split() for line in end.host.output("ss", "-Htnp").splitlines()]
+        assert all(columns[2] in ("0", "1") or "users" in columns[-1] for columns in sockets)
+    assert client("receive()") == sent
+
+
 def test_writing_to_a_closed_peer_fails(ends):
     server, client = ends
     connect(server, client)

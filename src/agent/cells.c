@@ -14,11 +14,9 @@
 #include "cell/keeper.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <utlist.h>
 
 #define MAX_CELLS_PER_USER 512
-#define ADOPTION_MILLISECONDS 5000
 #define OUTAGE_SECONDS 10
 #define RENEWAL_RETRY_SECONDS 5
 
@@ -79,6 +77,35 @@ static void note_departure(const struct cell *cell)
     }
 }
 
+/* An adopted cell has only its id until its keeper has spoken. */
+static bool is_unknown(const struct cell *cell)
+{
+    return !json_object_get(cell->state, "namespace");
+}
+
+/* The authority gives up on jobs that are not listed, so while any is unknown there is no list. */
+static void say_hello(void)
+{
+    OWNED(json_t) *running = json_array();
+    const struct cell *cell;
+
+    DL_FOREACH(cells, cell) {
+        if (is_unknown(cell) ||
+            (is_running(cell) && json_push(running, json_string(job_of(cell))) < 0))
+            json_decref(MOVE(running));
+    }
+    uplink_send(MESSAGE("hello", "s:O*", "running", running));
+}
+
+static void report_all(void)
+{
+    OWNED(DIR) *endings = folder_list(endings_folder);
+
+    say_hello();
+    for (const struct dirent *entry; (entry = folder_next(endings));)
+        report_ending(entry->d_name);
+}
+
 static void cell_free(struct cell *cell)
 {
     DL_DELETE(cells, cell);
@@ -90,9 +117,14 @@ static void cell_free(struct cell *cell)
 static void take_state(struct cell *cell, const json_t *body)
 {
     bool was_gathering = is_gathering(cell);
+    bool was_unknown = is_unknown(cell);
     bool had_ended = json_flag(cell->state, "ended");
 
     json_object_update(cell->state, json_object_get(body, "cell"));
+    if (was_unknown) {
+        log_line("adopted job %s", job_of(cell));
+        report_all();
+    }
     if (is_gathering(cell) && !was_gathering)
         ask_to_join(cell);
     if (json_flag(cell->state, "ended") && !had_ended)
@@ -104,10 +136,14 @@ static void on_keeper(void *context, struct message *message)
     struct cell *cell = context;
 
     if (!message) {
+        bool was_unknown = is_unknown(cell);
+
         if (!json_flag(cell->state, "ended"))
             note_departure(cell);
         unlinkat(sockets_folder, json_text(cell->state, "id"), 0);
         cell_free(cell);
+        if (was_unknown)
+            report_all();
         agent_note_change();
     } else if (message_is(message->body, "state")) {
         take_state(cell, message->body);
@@ -157,16 +193,12 @@ int cells_create(const json_t *request, const struct user *caller, int client)
 static int adopt(const char *name)
 {
     OWNED_FD keeper = unix_connect(sockets_folder, name);
-    OWNED_MESSAGE state = {0};
+    OWNED(json_t) *state = json_pack("{s:s}", "id", name);
 
     if (keeper < 0 && errno == ECONNREFUSED)
         return unlinkat(sockets_folder, name, 0) < 0 ? fail_errno("removing its socket") : 0;
     TRY(keeper);
-    if (poll(&(struct pollfd){.fd = keeper, .events = POLLIN}, 1, ADOPTION_MILLISECONDS) != 1)
-        return fail("its keeper does not answer");
-    TRY(message_expect(keeper, "state", &state));
-    log_line("adopted job %s", json_text(json_object_get(state.body, "cell"), "job"));
-    return cell_add(fd_move(&keeper), json_object_get(state.body, "cell"));
+    return cell_add(fd_move(&keeper), state);
 }
 
 int cells_start(const struct agent *started)
@@ -267,17 +299,9 @@ void cells_hear_authority(json_t *body)
 
 void cells_catch_up(void)
 {
-    OWNED(json_t) *running = json_array();
-    OWNED(DIR) *endings = folder_list(endings_folder);
     const struct cell *cell;
 
-    DL_FOREACH(cells, cell) {
-        if (is_running(cell))
-            json_array_append_new(running, json_string(job_of(cell)));
-    }
-    uplink_send(MESSAGE("hello", "s:O", "running", running));
-    for (const struct dirent *entry; (entry = folder_next(endings));)
-        report_ending(entry->d_name);
+    report_all();
     DL_FOREACH(cells, cell) {
         if (is_gathering(cell))
             ask_to_join(cell);

@@ -32,9 +32,10 @@ static void on_message(void *context, json_t *body)
             error_set("%s", json_text(body, "reason"));
         drop();
     } else if (message_is(body, "welcome")) {
+        if (!welcomed)
+            log_line("node %s is ready", agent->membership.node);
         welcomed = true;
         trouble[0] = '\0';
-        log_line("node %s is ready", agent->membership.node);
     } else if (json_object_get(body, "client")) {
         clients_answer(body);
     } else {

@@ -28,8 +28,9 @@ enum warden_fd {
 
 struct gate {
     long long port; /* 0 on a node that is in no cluster */
-    int cgroup, subscribers;
-    int socket; /* -1 while it is not running */
+    int node, agent_folder;
+    int cgroup, subscribers; /* these outlast any one gate */
+    int socket;              /* -1 while it is not running */
 };
 
 int warden_ensure(const struct agent *agent)
@@ -64,23 +65,36 @@ static int start_gate(struct gate *gate)
     return 0;
 }
 
-static int set_up_gate(struct gate *gate, int node, int agent_folder)
+static int prepare_for_gate(struct gate *gate)
 {
-    TRY(cgroup_destroy(node, GATE_CGROUP));
-    TRY(gate->cgroup = folder_ensure(node, GATE_CGROUP, 0700));
+    fd_close(&gate->cgroup);
+    TRY(cgroup_destroy(gate->node, GATE_CGROUP));
+    TRY(gate->cgroup = folder_ensure(gate->node, GATE_CGROUP, 0700));
     TRY(gate_guard(gate->cgroup));
-    TRY(gate->subscribers = unix_listen(agent_folder, GATE_SOCKET, 0600));
-    return start_gate(gate);
+    return gate->subscribers = unix_listen(gate->agent_folder, GATE_SOCKET, 0600);
 }
 
-static void revive_gate(struct gate *gate)
+static int ensure_gate(struct gate *gate)
 {
     while (waitpid(-1, NULL, WNOHANG) > 0)
         continue;
     if (gate->socket >= 0 && poll(&(struct pollfd){.fd = gate->socket}, 1, 0) > 0)
         fd_close(&gate->socket);
-    if (gate->port && gate->socket < 0)
-        BEST_EFFORT(start_gate(gate)); /* or else next round */
+    if (!gate->port || gate->socket >= 0)
+        return 0;
+    if (gate->subscribers < 0)
+        TRY(prepare_for_gate(gate));
+    return start_gate(gate);
+}
+
+/* A cgroup with controllers for its children holds no process, but the root always can. */
+static int move_to_or_above(int cgroup)
+{
+    if (file_write_control(cgroup, "cgroup.procs", "0") == 0)
+        return 0;
+    OWNED_FD above = errno == EBUSY ? openat(cgroup, "..", O_PATH | O_CLOEXEC) : -1;
+
+    return above < 0 ? -1 : move_to_or_above(above);
 }
 
 static void interrupt_wait(int number)
@@ -94,7 +108,7 @@ static void watch_until_deserted(int node, struct gate *gate)
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt_wait}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){round, round}, NULL);
     while (flock(node, LOCK_EX) < 0) {
-        revive_gate(gate);
+        BEST_EFFORT(ensure_gate(gate)); /* or else next round */
         cgroup_sweep_cells(node);
     }
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
@@ -109,17 +123,20 @@ int warden_main(void)
     OWNED_FD parent = message_take_fd(&setup, WARDEN_FD_PARENT_CGROUP);
     OWNED_FD folder = message_take_fd(&setup, WARDEN_FD_AGENT_FOLDER);
     OWNED_FD node = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct gate gate = {.port = json_whole(setup.body, "port"), .socket = -1};
+    struct gate gate = {.port = json_whole(setup.body, "port"),
+                        .node = node,
+                        .agent_folder = folder,
+                        .cgroup = -1,
+                        .subscribers = -1,
+                        .socket = -1};
 
     if (folder < 0 || node < 0)
         return fail_errno("opening the node's cgroup");
-    int started = gate.port ? set_up_gate(&gate, node, folder) : 0;
+    int started = ensure_gate(&gate);
 
     /* Even after a failure, and even with nobody to tell, there is a cgroup to clear away. */
     BEST_EFFORT(
         message_send(PARENT_FD, started < 0 ? message_from_error() : BARE_MESSAGE("ready")));
-    if (started < 0)
-        gate.port = 0;
     watch_until_deserted(node, &gate);
 
     unlinkat(folder, GATE_SOCKET, 0);
@@ -127,6 +144,6 @@ int warden_main(void)
     cgroup_sweep_cells(node);
     while (wait(NULL) > 0)
         continue;
-    TRY(file_write_control(parent, "cgroup.procs", "0"));
+    TRY(move_to_or_above(parent));
     return cgroup_destroy(parent, name);
 }

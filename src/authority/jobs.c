@@ -145,7 +145,10 @@ int jobs_send_stops(const struct authority *authority, const char *node, const c
 
 int jobs_reconcile(struct peer *peer, const json_t *request)
 {
-    TRY(jobs_lose(peer->authority, peer->node, json_object_get(request, "running")));
+    const json_t *running = json_object_get(request, "running");
+
+    if (running)
+        TRY(jobs_lose(peer->authority, peer->node, running));
     channel_send(peer->channel, BARE_MESSAGE("welcome"));
     return jobs_send_stops(peer->authority, peer->node, NULL);
 }

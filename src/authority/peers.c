@@ -106,6 +106,11 @@ static int answer_question(struct peer *peer, const json_t *body)
         .node = peer->node, .user = json_text(body, "user"), .any_owner = json_flag(body, "root")};
     json_t *answer = job_queries_answer(peer->authority, &scope, body);
 
+    /* Any user can ask, and must not be able to overrun the node's one channel. */
+    if (answer && !channel_has_room(peer->channel, json_dumpb(answer, NULL, 0, JSON_COMPACT))) {
+        json_decref(MOVE(answer));
+        error_set("the answer is too long to send now. Try again, or ask about fewer jobs");
+    }
     if (!answer)
         answer = message_from_error();
     json_object_set(answer, "client", json_object_get(body, "client"));

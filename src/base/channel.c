@@ -130,6 +130,12 @@ int channel_fd(struct channel *channel)
     return bufferevent_getfd(channel->stream);
 }
 
+bool channel_has_room(struct channel *channel, size_t size)
+{
+    return evbuffer_get_length(bufferevent_get_output(channel->stream)) + size <
+           MESSAGE_MAX_SIZE - STRANGER_MAX_SIZE;
+}
+
 void channel_send(struct channel *channel, json_t *body)
 {
     OWNED_MEMORY char *text = message_encode(body);

@@ -22,6 +22,9 @@ void channel_trust(struct channel *channel);
 SSL *channel_tls(struct channel *channel);
 int channel_fd(struct channel *channel);
 
+/* Whether a message of `size` bytes would be taken, with room to spare for what matters more. */
+bool channel_has_room(struct channel *channel, size_t size);
+
 /* Consumes `body`. A message that cannot be queued fails the channel, from the event loop. */
 void channel_send(struct channel *channel, json_t *body);
 

@@ -14,6 +14,9 @@
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define AF_INET6 10
+#define SOL_SOCKET 1
+#define SO_REUSEADDR 2
+#define SO_REUSEPORT 15
 #define NANOSECONDS 1000000000ULL
 
 /* A held SYN is offered again after one timer tick, then ever more slowly, for some minutes. */
@@ -150,6 +153,16 @@ static __u64 cgroup_at(struct __sk_buff *skb, __u8 protocol, const struct filter
         *noted = note->peer;
     bpf_sk_release(socket);
     return cgroup;
+}
+
+/*
+ * A source address does not prove who sent a packet: a socket bound to a device, or a datagram with
+ * a chosen source, can pass for another. So the cell's own packets are stamped as they leave.
+ * Loopback makes no use of the priority, and setting one this high takes a capability.
+ */
+static __always_inline __u32 stamp(void)
+{
+    return (__u32)job_cgroup | 1U << 31;
 }
 
 /* Only a judged handshake makes a socket established, so its later packets need no look. */
@@ -383,6 +396,7 @@ int job_egress(struct __sk_buff *skb)
     if (skb->ifindex != LOOPBACK_IFINDEX || !is_this_node(&packet.to.address))
         return judge(why_not_direct(&packet.to.address), packet.protocol, &packet.to,
                      packet.from.port, false);
+    skb->priority = stamp();
     if (packet.protocol == IPPROTO_UDP)
         return socket ? send_datagram(skb, socket, &packet) : DENY;
     if (packet.syn && !packet.ack)
@@ -408,7 +422,9 @@ int job_ingress(struct __sk_buff *skb)
 
     __u64 sender = cgroup_at(skb, packet.protocol, &packet.from, &packet.to, &origin);
 
-    if (sender != job_cgroup && sender != link_cgroup)
+    /* Before Linux 6.5 an IPv6 SYN-ACK skips the egress hook, so it has no stamp. */
+    if ((sender != job_cgroup && sender != link_cgroup) ||
+        (!packet.ack && skb->priority != stamp()))
         return judge(FILTER_FOREIGN_SOCKET, packet.protocol, &packet.from, packet.to.port, true);
     if (packet.syn && !packet.ack) {
         struct arrival key = {packet.from, packet.to.port};
@@ -417,6 +433,18 @@ int job_ingress(struct __sk_buff *skb)
             return bpf_map_update_elem(&arrivals, &key, &origin, BPF_ANY) ? DENY : ALLOW;
         bpf_map_delete_elem(&arrivals, &key);
     }
+    return ALLOW;
+}
+
+/* Sharing a UDP port with a host daemon would let the job's socket be the daemon's decoy. */
+SEC("cgroup/setsockopt")
+int job_option(struct bpf_sockopt *option)
+{
+    bool shares_port = option->level == SOL_SOCKET &&
+                       (option->optname == SO_REUSEADDR || option->optname == SO_REUSEPORT);
+
+    /* -1 reports success and does nothing. 0 has the kernel use the caller's own argument. */
+    option->optlen = shares_port && option->sk->protocol == IPPROTO_UDP ? -1 : 0;
     return ALLOW;
 }
 
@@ -460,6 +488,14 @@ int link_connect6(struct bpf_sock_addr *call)
     return link_connect(call, true);
 }
 
+SEC("cgroup_skb/egress")
+int link_egress(struct __sk_buff *skb)
+{
+    if (skb->ifindex == LOOPBACK_IFINDEX)
+        skb->priority = stamp();
+    return ALLOW;
+}
+
 /* On this node the link shakes hands only with its job, and its listener hears nobody else. */
 SEC("cgroup_skb/ingress")
 int link_ingress(struct __sk_buff *skb)
@@ -474,8 +510,11 @@ int link_ingress(struct __sk_buff *skb)
         return socket->state == BPF_TCP_SYN_SENT;
     struct packet packet = {0};
 
-    return read_packet(skb, &packet) && (!packet.syn || cgroup_at(skb, IPPROTO_TCP, &packet.from,
-                                                                  &packet.to, NULL) == job_cgroup);
+    if (!read_packet(skb, &packet))
+        return DENY;
+    return !packet.syn ||
+           ((packet.ack || skb->priority == stamp()) &&
+            cgroup_at(skb, IPPROTO_TCP, &packet.from, &packet.to, NULL) == job_cgroup);
 }
 
 SEC("cgroup/setsockopt")

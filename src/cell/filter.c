@@ -25,7 +25,7 @@ static void leave_out_link_programs(struct filter_bpf *loaded)
     struct bpf_program *unused[] = {
         loaded->progs.job_peer4,     loaded->progs.job_peer6,    loaded->progs.link_connect4,
         loaded->progs.link_connect6, loaded->progs.link_ingress, loaded->progs.link_option,
-        loaded->progs.refuse_syn,
+        loaded->progs.link_egress,   loaded->progs.refuse_syn,
     };
 
     FOR_EACH(program, unused)

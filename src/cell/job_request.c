@@ -18,8 +18,8 @@ static int check_labels(json_t *labels)
     const char *key;
     json_t *value;
 
-    if (!json_is_object(labels) || json_object_size(labels) > JOB_MAX_LABELS)
-        return fail("a job may have up to %d labels", JOB_MAX_LABELS);
+    if (!json_is_object(labels) || json_dumpb(labels, NULL, 0, JSON_COMPACT) > JOB_MAX_LABELS_SIZE)
+        return fail("a job's labels may take up to %d bytes in all", JOB_MAX_LABELS_SIZE);
     json_object_foreach(labels, key, value) {
         if (!*key || !is_label_text(key) || !is_label_text(json_string_value(value)))
             return fail("the label \"%.80s\" is not KEY=VALUE, each of up to %d letters, digits, "

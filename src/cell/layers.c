@@ -180,9 +180,10 @@ static int add_host_mount(struct layers *layers, const struct mntent *mount)
         return 0;
     OWNED_FD source = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 
-    if (source < 0 || fstat(source, &status) < 0 ||
-        (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)))
-        return 0;
+    if (source < 0)
+        return 0; /* the user cannot get there in the view either */
+    if (fstat(source, &status) < 0 || (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)))
+        return add(layers, LAYER_COVERED, path, -1, true);
     if (is_kernel_interface(mount->mnt_type))
         return S_ISDIR(status.st_mode) ? add(layers, LAYER_SCAFFOLD, path, fd_move(&source), true)
                                        : 0;
@@ -214,13 +215,14 @@ static int hide_listening_sockets(struct layers *layers)
 
         *strchrnul(line, '\n') = '\0';
         sscanf(line, "%*s %*s %*s %*s %*s %*s %*s %n", &path_at);
-        const char *path = line + path_at;
-        const struct layer *above = *path == '/' ? layers_above(layers, path) : NULL;
+        /* The name is whatever its owner bound, links and all, and anyone can add one. */
+        OWNED_MEMORY char *path = line[path_at] == '/' ? realpath(line + path_at, NULL) : NULL;
+        const struct layer *above = path ? layers_above(layers, path) : NULL;
         struct stat status;
 
         if (above && above->kind == LAYER_WRITABLE && lstat(path, &status) == 0 &&
             S_ISSOCK(status.st_mode))
-            TRY(add(layers, LAYER_HIDDEN_SOCKET, path, -1, true));
+            TRY(add(layers, LAYER_COVERED, path, -1, true));
     }
     return 0;
 }

@@ -18,8 +18,8 @@ enum layer_kind {
     LAYER_DEV,
     LAYER_PROC,
     LAYER_SYS,
-    LAYER_HIDDEN_SOCKET,
-    LAYER_HIDDEN,
+    LAYER_COVERED, /* a socket, or a host mount that cannot be shown */
+    LAYER_HIDDEN,  /* bulkhead's state */
 };
 
 struct layer {

@@ -75,14 +75,18 @@ static int refuse_by_argument(scmp_filter_ctx filter)
                             INT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_NE, 0));
 }
 
-/* Joining a group makes the kernel itself announce an address of the job's choosing. */
-static int refuse_group_traffic(scmp_filter_ctx filter)
+/*
+ * Joining a group makes the kernel itself announce an address of the job's choosing. Binding to a
+ * device would let a socket of the job's stand where the filter looks for a host daemon's.
+ */
+static int refuse_socket_options(scmp_filter_ctx filter)
 {
     static const int options[][2] = {
         {IPPROTO_IP, IP_ADD_MEMBERSHIP},     {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
         {IPPROTO_IP, MCAST_JOIN_GROUP},      {IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP},
         {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP}, {IPPROTO_IPV6, IPV6_JOIN_ANYCAST},
         {IPPROTO_IPV6, MCAST_JOIN_GROUP},    {IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP},
+        {SOL_SOCKET, SO_BINDTODEVICE},       {SOL_SOCKET, SO_BINDTOIFINDEX},
     };
     /* Go sets this on every UDP socket and stops if it cannot, so the call only seems to work. */
     int failed = seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(setsockopt), 2,
@@ -131,7 +135,7 @@ static int compile(struct sock_filter *program, size_t room)
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int failed =
         !filter || seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) ||
-        refuse_outright(filter) || refuse_by_argument(filter) || refuse_group_traffic(filter) ||
+        refuse_outright(filter) || refuse_by_argument(filter) || refuse_socket_options(filter) ||
         limit_socket_families(filter) || seccomp_export_bpf(filter, file);
     ssize_t size = failed ? -1 : pread(file, program, room * sizeof(*program), 0);
 

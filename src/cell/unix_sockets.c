@@ -86,7 +86,8 @@ static void name_interface(const struct seccomp_notif *call)
 
 static void *serve(void *unused)
 {
-    if (unshare(CLONE_NEWNET) < 0 || capabilities_confine(0) < 0)
+    /* The capability holds within the cell only, and reaches callers that are not dumpable. */
+    if (unshare(CLONE_NEWNET) < 0 || capabilities_confine(CAPABILITY(CAP_SYS_PTRACE)) < 0)
         start_error = errno;
     pthread_barrier_wait(&in_step);
     pthread_barrier_wait(&in_step);

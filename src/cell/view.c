@@ -169,19 +169,26 @@ static int show_proc(int target)
     return 0;
 }
 
+static int cover(const char *path)
+{
+    OWNED_FD target = open_in_view(path);
+
+    if (target < 0) /* what the job cannot get to needs no cover */
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : -1;
+    return bind_read_only(target, AT_FDCWD, is_folder(target) ? STAGE "/empty" : STAGE "/blank");
+}
+
 static int show(const struct layers *layers, const struct layer *layer, struct view *view)
 {
     const struct layer *above = layers_above(layers, layer->path);
 
-    if (above && (above->kind == LAYER_TEMPORARY || above->kind == LAYER_SCAFFOLD)) {
-        if (layer->source < 0)
-            return 0; /* there is nothing there to hide */
+    if (layer->kind >= LAYER_COVERED)
+        return cover(layer->path);
+    if (above && (above->kind == LAYER_TEMPORARY || above->kind == LAYER_SCAFFOLD))
         TRY(make_mount_point(layer, above));
-    }
     OWNED_FD target = open_in_view(layer->path);
 
-    if (target < 0)
-        return layer->kind >= LAYER_HIDDEN_SOCKET && errno == ENOENT ? 0 : -1;
+    TRY(target);
     switch (layer->kind) {
     case LAYER_SCAFFOLD:
         return mount_at(target, "tmpfs", SAFE, "mode=0755");
@@ -200,10 +207,9 @@ static int show(const struct layers *layers, const struct layer *layer, struct v
         return show_proc(target);
     case LAYER_SYS:
         return mount_at(target, "sysfs", SAFE | MS_NOEXEC | MS_RDONLY, NULL);
-    case LAYER_HIDDEN_SOCKET:
+    case LAYER_COVERED:
     case LAYER_HIDDEN:
-        return bind_read_only(target, AT_FDCWD,
-                              is_folder(target) ? STAGE "/empty" : STAGE "/blank");
+        break;
     }
     return fail("unknown layer");
 }
@@ -222,11 +228,13 @@ static int show_all(const struct layers *layers, struct view *view)
     DL_FOREACH(layers->first, layer) {
         TRY(use_capabilities(MOUNT_ONLY));
         if (show(layers, layer, view) < 0) {
-            /* Leaving out a host mount shows less. Failing to hide would show more. */
             if (!layer->optional || layer->source < 0)
                 return fail_while("preparing %s for the job", layer->path);
             error_prefix("is left out of the job's view");
             TRY(notice(view, layer->path, error_message()));
+            /* Otherwise what the host has mounted over would show. */
+            if (layer->kind != LAYER_THROWAWAY)
+                TRY(cover(layer->path));
         }
         if (layer->kind == LAYER_WRITABLE &&
             (text_equal(layer->path, "/tmp") || text_equal(layer->path, "/dev/shm")))

@@ -18,13 +18,13 @@
 
 static int catch_signals(void)
 {
-    static const int caught[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2,
-                                 SIGALRM, SIGTSTP, SIGCONT, SIGWINCH, SIGPIPE};
+    /* Our own faults and children, and what the terminal says to us. */
+    static const int ours[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGCHLD, SIGTTIN, SIGTTOU};
     sigset_t set;
 
-    sigemptyset(&set);
-    FOR_EACH(number, caught)
-        sigaddset(&set, *number);
+    sigfillset(&set);
+    FOR_EACH(number, ours)
+        sigdelset(&set, *number);
     sigprocmask(SIG_BLOCK, &set, NULL);
     int signals = signalfd(-1, &set, SFD_CLOEXEC);
 

@@ -184,6 +184,8 @@ static void on_subscriber_message(void *context, struct message *message)
         DL_DELETE(subscribers, subscriber);
         mailbox_close(&subscriber->mailbox);
         free(subscriber);
+    } else if (subscriber->job_cgroup || subscriber->watches) {
+        return; /* only the first word is root's: after it, a link holds the socket */
     } else if (message_is(message->body, "serve")) {
         subscriber->job_cgroup = (uint64_t)json_whole(message->body, "cgroup");
     } else if (message_is(message->body, "watch")) {

@@ -42,28 +42,28 @@ static struct opening *opening_from(const struct endpoint *job_socket)
     return opening;
 }
 
-static void accept_jobs(void)
+static void on_job_connects(struct evconnlistener *accepting, int job, struct sockaddr *address,
+                            int size, void *context)
 {
-    for (;;) {
-        union socket_address address = {.v6 = {0}};
-        OWNED_FD job = accept4(listener, &address.any, &(socklen_t){sizeof(address)},
-                               SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct endpoint from = endpoint_from_socket_address(address);
+    struct opening *opening = opening_from(&from);
 
-        if (job < 0)
-            return;
-        struct endpoint from = endpoint_from_socket_address(&address.any);
-        struct opening *opening = opening_from(&from);
-
-        if (opening && opening->flow.allowed) {
-            opening->job = fd_move(&job);
-            opening_complete(opening);
-        }
+    if (opening && opening->flow.allowed) {
+        opening->job = job;
+        opening_complete(opening);
+    } else {
+        close(job);
     }
 }
 
-static void on_job_connects(int fd, short what, void *context)
+static void accept_waiting_jobs(void)
 {
-    accept_jobs();
+    union socket_address address = {.v6 = {0}};
+    int job;
+
+    while ((job = accept4(listener, &address.any, &(socklen_t){sizeof(address)},
+                          SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0)
+        on_job_connects(NULL, job, &address.any, sizeof(address), NULL);
 }
 
 static int read_answer(struct opening *opening)
@@ -131,7 +131,7 @@ static int on_dial(void *context, void *data, size_t size)
      * in use again, the earlier socket either waits in the listener or has been given up.
      */
     if (opening_from(&from))
-        accept_jobs();
+        accept_waiting_jobs();
     struct opening *opening = opening_from(&from);
 
     if (opening) {
@@ -167,7 +167,7 @@ static int listen_for_job(int refuse_program)
     if (listen(listener, SOMAXCONN) < 0)
         return fail_errno("listening for the job");
     TRY(socket_set(listener, SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, refuse_program));
-    if (!loop_watch(listener, EV_READ | EV_PERSIST, on_job_connects, NULL))
+    if (!loop_accept(listener, on_job_connects, NULL))
         return -1;
     return endpoint_local(listener).port;
 }
@@ -193,7 +193,7 @@ int outbound_start(const struct link *link, struct message *setup)
 void outbound_finish(void)
 {
     if (listener >= 0)
-        accept_jobs();
+        accept_waiting_jobs();
     while (outbound.oldest)
         opening_free(outbound.oldest);
 }

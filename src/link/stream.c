@@ -214,6 +214,13 @@ static bool is_acknowledged(const struct stream_socket *socket)
     return socket->failed || ioctl(socket->fd, SIOCOUTQ, &queued) < 0 || queued == 0;
 }
 
+static void shut(struct stream_socket *socket)
+{
+    if (!socket->shut)
+        shutdown(socket->fd, SHUT_WR);
+    socket->shut = true;
+}
+
 static enum stream_state close_in_order(struct stream *stream)
 {
     tcp_reset_on_close(stream->job.fd, false);
@@ -229,16 +236,20 @@ static enum stream_state settle(struct stream *stream)
     bool sent_all = has_moved_all(job, wire);
     bool received_all = has_moved_all(wire, job);
 
-    if (received_all && wire->end == RECORD_CLOSED && !stream->job_told_of_close) {
-        shutdown(job->fd, SHUT_WR);
-        stream->job_told_of_close = true;
+    if (received_all && wire->end == RECORD_CLOSED)
+        shut(job);
+    /*
+     * The kernel gives up on a closed socket whose reader is slow, so ours stay open until all is
+     * acknowledged. With a FIN queued on each, that moment is an event.
+     */
+    if (sent_all && received_all && job->end == RECORD_CLOSED && wire->end == RECORD_CLOSED &&
+        !stream->job_gone) {
+        shut(wire);
+        return is_acknowledged(job) && is_acknowledged(wire) ? close_in_order(stream) : STREAM_IDLE;
     }
-    if (sent_all && received_all && job->end == RECORD_CLOSED && wire->end == RECORD_CLOSED)
-        return close_in_order(stream);
     if (sent_all && (job->failed || stream->job_gone) && is_acknowledged(wire))
         return job->failed ? STREAM_OVER : close_in_order(stream);
-    if (received_all && (wire->end == RECORD_RESET || (job->end == RECORD_RESET && wire->failed)) &&
-        is_acknowledged(job))
+    if (received_all && (wire->end == RECORD_RESET || wire->failed) && is_acknowledged(job))
         return STREAM_OVER;
     if (stream->deadline != 0 && clock_now() > stream->deadline)
         return STREAM_OVER;

@@ -15,6 +15,7 @@ struct stream_socket {
     bool readable;
     bool read_to_end; /* a short read does not mean that nothing more is waiting */
     bool writable;
+    bool shut;
     bool failed;
     enum record_end end; /* how reading from it ended */
     uint8_t *unsent;
@@ -26,7 +27,6 @@ struct stream {
     struct records records;
     uint8_t *partial; /* the start of a record whose rest has not arrived */
     size_t partial_size;
-    bool job_told_of_close;
     bool job_aborted;
     bool job_gone;   /* its processes have ended, so nobody is left to read */
     double deadline; /* 0 until a reset is due */
