@@ -134,7 +134,10 @@ class Bench:
     def training(self) -> None:
         environment = {**hugging_face_environment(self.nodes), "HF_HUB_OFFLINE": "1"}
         commands = torchrun(
-            self.nodes, "examples/finetune_hf.py", "--data=/usr/share/common-licenses/GPL-3"
+            self.nodes,
+            "examples/finetune_hf.py",
+            "--data=/usr/share/common-licenses/GPL-3",
+            "--steps=20",
         )
 
         def tokens_per_second(way: str) -> float:

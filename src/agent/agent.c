@@ -16,6 +16,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -118,6 +119,7 @@ int agent_start(const struct agent_options *options)
 void agent_stop(void)
 {
     double deadline = clock_now() + STOP_SECONDS;
+    OWNED_MEMORY char *why_we_stop = strdup(error_message());
 
     if (agent.lock >= 0)
         unlinkat(agent.state, AGENT_SOCKET, 0);
@@ -130,6 +132,8 @@ void agent_stop(void)
     while (!cells_count() && faccessat(agent.parent_cgroup, agent.cgroup_name, F_OK, 0) == 0 &&
            clock_now() < deadline)
         usleep(STOP_POLL_MICROSECONDS);
+    if (why_we_stop)
+        error_set("%s", why_we_stop);
 }
 
 bool agent_is_idle(void)

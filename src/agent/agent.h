@@ -32,7 +32,10 @@ struct agent {
 /* Starts serving on the event loop. A process has one agent. */
 MUST_CHECK int agent_start(const struct agent_options *options);
 
-/* Jobs run on. If there are none, this waits until the node's cgroup and helpers have gone. */
+/*
+ * Jobs run on. If there are none, this waits until the node's cgroup and helpers have gone. It
+ * leaves error_message() as it was.
+ */
 void agent_stop(void);
 
 bool agent_is_idle(void);
