@@ -65,13 +65,8 @@ static int judge(struct opening *opening)
     return 0;
 }
 
-static int shake_hands(struct opening *opening)
+static int admit(struct opening *opening)
 {
-    int waiting = handshake_continue(opening->tls);
-
-    TRY(waiting);
-    if (waiting)
-        return opening_wait(opening, opening->wire, waiting, shake_hands);
     return judge(opening) < 0 ? refuse(opening, ANSWER_DENIED) : dial_job(opening);
 }
 
@@ -82,7 +77,7 @@ static int begin(struct opening *opening)
     TRY(tcp_tune_for_peer(opening->wire));
     TRY(opening_expire_after(opening, HANDSHAKE_SECONDS));
     opening->tls = handshake_new(inbound.link->tls, opening->wire, NULL, &opening->records);
-    return opening->tls ? shake_hands(opening) : -1;
+    return opening->tls ? opening_shake_hands(opening) : -1;
 }
 
 /* Honest handshakes are quick, so under pressure the oldest unproved one is the one to lose. */
@@ -99,6 +94,7 @@ static void make_room(void)
 void inbound_accept(const struct link *link, int wire)
 {
     inbound.link = link;
+    inbound.after_handshake = admit;
     if (inbound.count >= MAX_OPENINGS)
         make_room();
     struct opening *opening = opening_new(&inbound, true);

@@ -85,6 +85,16 @@ int opening_expire_after(struct opening *opening, double seconds)
     return opening->expiry ? 0 : -1;
 }
 
+int opening_shake_hands(struct opening *opening)
+{
+    int waiting = handshake_continue(opening->tls);
+
+    TRY(waiting);
+    if (waiting)
+        return opening_wait(opening, opening->wire, waiting, opening_shake_hands);
+    return opening->list->after_handshake(opening);
+}
+
 const struct member *opening_judge_peer(struct opening *opening)
 {
     const struct link *link = opening->list->link;

@@ -15,6 +15,7 @@ struct openings {
     const struct link *link;
     struct opening *oldest;
     size_t count;
+    opening_step *after_handshake;
     void (*on_failure)(struct opening *opening);
 };
 
@@ -48,6 +49,9 @@ void opening_fail(struct opening *opening);
 void opening_run(struct opening *opening, opening_step *step);
 MUST_CHECK int opening_wait(struct opening *opening, int fd, int event, opening_step *step);
 MUST_CHECK int opening_expire_after(struct opening *opening, double seconds);
+
+/* A step, which ends by taking the list's after_handshake. */
+MUST_CHECK int opening_shake_hands(struct opening *opening);
 
 /* The default policy: the peer is this same job, on one of its other nodes. */
 const struct member *opening_judge_peer(struct opening *opening);

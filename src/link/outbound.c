@@ -82,13 +82,8 @@ static int read_answer(struct opening *opening)
     return 0;
 }
 
-static int shake_hands(struct opening *opening)
+static int judge(struct opening *opening)
 {
-    int waiting = handshake_continue(opening->tls);
-
-    TRY(waiting);
-    if (waiting)
-        return opening_wait(opening, opening->wire, waiting, shake_hands);
     const struct member *member = opening_judge_peer(opening);
 
     if (!member)
@@ -118,7 +113,7 @@ static int dial_gate(struct opening *opening)
     TRY(opening_expire_after(opening, ANSWER_SECONDS));
     server_name_write(&opening->to, &opening->from, name);
     opening->tls = handshake_new(link->tls, opening->wire, name, &opening->records);
-    return opening->tls ? opening_wait(opening, opening->wire, EV_WRITE, shake_hands) : -1;
+    return opening->tls ? opening_wait(opening, opening->wire, EV_WRITE, opening_shake_hands) : -1;
 }
 
 static int on_dial(void *context, void *data, size_t size)
@@ -180,7 +175,7 @@ int outbound_start(const struct link *link, struct message *setup)
 
     if (answers_map < 0 || refuse_program < 0 || dials_map < 0)
         return -1;
-    outbound = (struct openings){.link = link, .on_failure = refuse_job};
+    outbound = (struct openings){.link = link, .after_handshake = judge, .on_failure = refuse_job};
     answers = mmap(NULL, sizeof(*answers), PROT_READ | PROT_WRITE, MAP_SHARED, answers_map, 0);
     dials = ring_buffer__new(dials_map, on_dial, NULL, NULL);
     if (answers == MAP_FAILED || !dials)
