@@ -14,8 +14,9 @@ from pathlib import Path
 
 from bench import paths
 from bench.paths import Way
-from bench.report import Samples, Verdicts, alternate, progress
-from lab import Cluster, Lab, Process
+from bench.report import Samples, Verdicts, alternate, progress, show
+from bench.time_slices import Training, time_in_slices
+from lab import Cluster, Lab, Process, wait_until
 from lab.hosts import Word
 from lab.training import RANK_ENVIRONMENT, hugging_face_environment, torchrun
 
@@ -23,6 +24,7 @@ PLAIN, OURS = "plain TCP", "bulkhead"
 TLS_PEERS = ("HAProxy", "stunnel")
 ENCRYPTED_PEERS = (*TLS_PEERS, "wireguard-go", "OpenVPN")
 SECONDS = 2
+STEPS, STEPS_A_REPORT, TOKENS_A_STEP = 25, 5, 2 * 2 * 64
 ALL_REDUCE_SIZES = [4096 << shift for shift in range(0, 15, 2)]
 
 
@@ -118,36 +120,54 @@ class Bench:
 
     def launch(
         self, way: str, commands: list[list[Word]], environment: Mapping[str, str]
-    ) -> Process:
-        """Runs a command on each node to its end, and returns the first."""
+    ) -> list[Process]:
         if way == OURS:
-            ranks = self.cluster.start_job(*commands, env=environment)
-        else:
-            ranks = [
-                node.start(*command, user="alice", env=environment)
-                for node, command in zip(self.nodes, commands, strict=True)
-            ]
+            return self.cluster.start_job(*commands, env=environment)
+        return [
+            node.start(*command, user="alice", env=environment)
+            for node, command in zip(self.nodes, commands, strict=True)
+        ]
+
+    def start_training(self, way: str) -> Training:
+        environment = {**hugging_face_environment(self.nodes), "HF_HUB_OFFLINE": "1"}
+        options = [
+            "--data=/usr/share/common-licenses/GPL-3",
+            f"--steps={STEPS}",
+            "--batch=2",
+            "--context=64",
+        ]
+        commands = torchrun(
+            self.nodes, "examples/finetune_hf.py", *options, port=29600 + (way == OURS)
+        )
+        cgroups = self.cluster.lab.cgroup
+        earlier = set(cgroups.glob("*/*/cell-*"))
+        ranks = self.launch(way, commands, environment)
+        if way == OURS:
+            wait_until(
+                lambda: len(set(cgroups.glob("*/*/cell-*")) - earlier) == len(ranks), "cells"
+            )
+            return Training(ranks, list(set(cgroups.glob("*/*/cell-*")) - earlier))
+        (cgroups / "plain").mkdir(exist_ok=True)
         for rank in ranks:
-            rank.result(timeout=600)
-        return ranks[0]
+            (cgroups / "plain/cgroup.procs").write_text(str(rank.pid))
+        return Training(ranks, [cgroups / "plain"])
 
     def training(self) -> None:
-        environment = {**hugging_face_environment(self.nodes), "HF_HUB_OFFLINE": "1"}
-        commands = torchrun(
-            self.nodes,
-            "examples/finetune_hf.py",
-            "--data=/usr/share/common-licenses/GPL-3",
-            "--steps=20",
-        )
-
-        def tokens_per_second(way: str) -> float:
-            return float(self.launch(way, commands, environment).expect(r"tokens/s (\S+)")[1])
-
-        ways = {way: partial(tokens_per_second, way) for way in (PLAIN, OURS)}
-        speed = alternate("LoRA fine-tune of distilgpt2", "tokens/s", self.rounds, ways)
-        self.verdicts.at_least(
-            "Fine-tune, to no bulkhead", speed[OURS].median / speed[PLAIN].median, 0.986
-        )
+        speeds, ratios = {PLAIN: Samples(), OURS: Samples()}, Samples()
+        for number in range(self.rounds):
+            progress(f"Fine-tune: round {number + 1} of {self.rounds}")
+            trainings = {way: self.start_training(way) for way in speeds}
+            time_in_slices(list(trainings.values()), STEPS // STEPS_A_REPORT)
+            for way, training in trainings.items():
+                speeds[way].values.append(
+                    (STEPS - STEPS_A_REPORT) * TOKENS_A_STEP / training.seconds
+                )
+                for rank in training.ranks:
+                    rank.result()
+            ratios.values.append(speeds[OURS].values[-1] / speeds[PLAIN].values[-1])
+        show("LoRA fine-tune of distilgpt2", "tokens/s", speeds)
+        what = f"Fine-tune, to no bulkhead (±{ratios.noise:.1%} between rounds)"
+        self.verdicts.at_least(what, ratios.median, 0.986)
 
     def all_reduce(self) -> None:
         commands = torchrun(self.nodes, "bench/all_reduce.py", *ALL_REDUCE_SIZES)
@@ -155,7 +175,9 @@ class Bench:
         for number in range(self.rounds):
             for way, by_size in times.items():
                 progress(f"Gloo all-reduce: round {number + 1} of {self.rounds}, {way}")
-                output = self.launch(way, commands, RANK_ENVIRONMENT).stdout
+                output, _ = (
+                    rank.result(600) for rank in self.launch(way, commands, RANK_ENVIRONMENT)
+                )
                 for size, seconds in re.findall(r"size (\d+) seconds (\S+)", output):
                     by_size[int(size)].values.append(float(seconds) * 1000)
         progress("")

@@ -27,6 +27,13 @@ def progress(text: str) -> None:
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
+def show(title: str, unit: str, results: Mapping[str, Samples]) -> None:
+    progress("")
+    print(f"\n{title}, {unit}")
+    for name, samples in results.items():
+        print(f"  {name:<16}{samples.median:10.2f}  ±{samples.noise:.1%}", flush=True)
+
+
 def alternate(
     title: str, unit: str, rounds: int, ways: Mapping[str, Callable[[], float]]
 ) -> dict[str, Samples]:
@@ -36,10 +43,7 @@ def alternate(
         for name in reversed(list(ways)) if number % 2 else ways:
             progress(f"{title}: round {number + 1} of {rounds}, {name}")
             results[name].values.append(ways[name]())
-    progress("")
-    print(f"\n{title}, {unit}")
-    for name, samples in results.items():
-        print(f"  {name:<16}{samples.median:10.2f}  ±{samples.noise:.1%}", flush=True)
+    show(title, unit, results)
     return results
 
 

@@ -16,12 +16,14 @@ SHOW_OUTPUT = ("--redirects=1", "--tee=1")
 RANK_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
 
 
-def torchrun(hosts: Sequence[Host], script: str, *arguments: Word) -> list[list[Word]]:
+def torchrun(
+    hosts: Sequence[Host], script: str, *arguments: Word, port: int = TRAINING_PORT
+) -> list[list[Word]]:
     """The command for each host. `script` is a path in the repository."""
     return [
         [
             *("torchrun", f"--nnodes={len(hosts)}", f"--node_rank={rank}"),
-            *(f"--master_addr={hosts[0].name}", f"--master_port={TRAINING_PORT}"),
+            *(f"--master_addr={hosts[0].name}", f"--master_port={port}"),
             *SHOW_OUTPUT,
             host.share((ROOT / script).parent) / (ROOT / script).name,
             *arguments,
