@@ -1,6 +1,7 @@
 #include "base/privilege.h"
 
 #include "base/cleanup.h"
+#include "base/text.h"
 
 #include <grp.h>
 #include <linux/securebits.h>
@@ -66,9 +67,20 @@ int capabilities_confine(uint64_t kept)
     return 0;
 }
 
+/* Not getpwnam(), which would load every name service into the process, at every job's start. */
+static const struct passwd *local_account(const char *name)
+{
+    OWNED(FILE) *accounts = fopen("/etc/passwd", "re");
+    const struct passwd *account = NULL;
+
+    while (accounts && (account = fgetpwent(accounts)) && !text_equal(account->pw_name, name))
+        continue;
+    return account;
+}
+
 int privilege_drop_to_service(void)
 {
-    const struct passwd *account = getpwnam("bulkhead");
+    const struct passwd *account = local_account("bulkhead");
     uid_t uid = account ? account->pw_uid : NOBODY;
     gid_t gid = account ? account->pw_gid : NOBODY;
 

@@ -42,6 +42,8 @@ struct syn {
 
 const volatile __u64 job_cgroup;
 const volatile __u64 link_cgroup;
+const volatile bool
+    has_peers; /* where false, the verifier skips the link's paths, and loads faster */
 
 __u16 link_port;
 __u32 last_ticket;
@@ -147,7 +149,7 @@ static __u64 cgroup_at(struct __sk_buff *skb, __u8 protocol, const struct filter
     if (!socket)
         return 0;
     __u64 cgroup = bpf_sk_cgroup_id(socket);
-    const struct socket_note *note = noted ? note_of(socket) : NULL;
+    const struct socket_note *note = has_peers && noted ? note_of(socket) : NULL;
 
     if (note)
         *noted = note->peer;
@@ -227,7 +229,7 @@ static __always_inline int job_connect(struct bpf_sock_addr *call, bool v6)
     bpf_sk_storage_delete(&notes, call->sk); /* a socket can be dissolved and used again */
     if (!route && !is_loopback(&to.address))
         return judge(FILTER_NOT_MEMBER, IPPROTO_TCP, &to, 0, false);
-    if (!route || !route->gate_port)
+    if (!has_peers || !route || !route->gate_port)
         return connect_locally(call, &to);
 
     struct socket_note *note = note_for(call->sk);
@@ -312,11 +314,12 @@ int job_tcp_event(struct bpf_sock_ops *event)
     event->reply = (__u32)-1; /* no opinion */
     if (!socket)
         return ALLOW;
-    if (op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB) {
+    if (has_peers && op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB) {
         adopt_arrival(event, socket);
     } else if (op == BPF_SOCK_OPS_TCP_LISTEN_CB && (note = note_for(socket))) {
         *note = (struct socket_note){.listens = true};
-    } else if (op == BPF_SOCK_OPS_TIMEOUT_INIT && (note = note_of(socket)) && note->ticket) {
+    } else if (has_peers && op == BPF_SOCK_OPS_TIMEOUT_INIT && (note = note_of(socket)) &&
+               note->ticket) {
         bpf_setsockopt(event, IPPROTO_TCP, TCP_SYNCNT, &(int){HELD_SYN_TRIES}, sizeof(int));
         skip_pacing(event);
         event->reply = HELD_SYN_TICKS;
@@ -353,7 +356,7 @@ static __always_inline int send_syn(struct __sk_buff *skb, struct bpf_sock *sock
 
     if (syn->has_data)
         return DENY; /* Fast Open: the kernel falls back to a bare SYN */
-    if (note && note->ticket)
+    if (has_peers && note && note->ticket)
         return hold_syn(note, syn);
     __u64 listener = cgroup_at(skb, IPPROTO_TCP, &syn->to, &syn->from, NULL);
 
@@ -426,7 +429,7 @@ int job_ingress(struct __sk_buff *skb)
     if ((sender != job_cgroup && sender != link_cgroup) ||
         (!packet.ack && skb->priority != stamp()))
         return judge(FILTER_FOREIGN_SOCKET, packet.protocol, &packet.from, packet.to.port, true);
-    if (packet.syn && !packet.ack) {
+    if (has_peers && packet.syn && !packet.ack) {
         struct arrival key = {packet.from, packet.to.port};
 
         if (sender == link_cgroup)

@@ -30,6 +30,8 @@ static void leave_out_link_programs(struct filter_bpf *loaded)
 
     FOR_EACH(program, unused)
         bpf_program__set_autoload(*program, false);
+    bpf_map__set_max_entries(loaded->maps.arrivals, 1);
+    bpf_map__set_max_entries(loaded->maps.refused, 1);
 }
 
 static int load(struct filter *filter, int job_cgroup, int link_cgroup, size_t node_count)
@@ -46,6 +48,7 @@ static int load(struct filter *filter, int job_cgroup, int link_cgroup, size_t n
         return fail_ebpf("opening the network filter");
     loaded->rodata->job_cgroup = job_id;
     loaded->rodata->link_cgroup = link_id;
+    loaded->rodata->has_peers = node_count > 1;
     if (node_count == 1)
         leave_out_link_programs(loaded);
     if (bpf_map__set_max_entries(loaded->maps.routes, (__u32)node_count * NODE_MAX_ADDRESSES) < 0 ||
