@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import operator
 import re
 import statistics
 import sys
@@ -36,9 +37,17 @@ def start_servers(way: Way) -> Way:
     return way
 
 
-def gigabits(way: Way, streams: int) -> float:
+def gigabits(way: Way, streams: int, seconds: int = SECONDS, extra: Sequence[str] = ()) -> float:
     way.server.wait_for_port(way.first_port)  # iperf3 listens anew for each test
-    options: list[Word] = ["--json", "--time", SECONDS, "--parallel", streams, "--length", "1M"]
+    options: list[Word] = [
+        "--json",
+        "--time",
+        seconds,
+        "--parallel",
+        streams,
+        "--length=1M",
+        *extra,
+    ]
     report = json.loads(
         way.dial("iperf3", "--client", way.address, "--port", way.first_port, *options)
     )
@@ -113,10 +122,12 @@ class Bench:
             PLAIN: start_servers(Way(node, node, node.address, 5600)),
             OURS: start_servers(paths.bulkhead(self.cluster, "within", 1, 5700)),
         }
-        speed = self.compare(
-            "Same node, 1 stream", "Gbit/s", partial(gigabits, streams=1), ways, 3 * self.rounds
-        )
-        self.verdicts.at_least("Same node, to no bulkhead", speed[OURS] / speed[PLAIN], 0.97)
+        # A difference of 3% needs more care than the rest: fixed cores, and many close pairs.
+        pinned = partial(gigabits, streams=1, seconds=1, extra=["--affinity=0,1"])
+        measures = {name: partial(pinned, way) for name, way in ways.items()}
+        speed = alternate("Same node, 1 stream", "Gbit/s", 8 * self.rounds, measures)
+        ratios = map(operator.truediv, speed[OURS].values, speed[PLAIN].values)
+        self.verdicts.at_least("Same node, to no bulkhead", statistics.median(ratios), 0.97)
 
     def launch(
         self, way: str, commands: list[list[Word]], environment: Mapping[str, str]

@@ -71,7 +71,7 @@ def _proxy(server: Host, client: Host, port: int) -> tuple[Way, list[tuple[int, 
 
 def haproxy(server: Host, client: Host, keys: Path, port: int) -> Way:
     way, ports = _proxy(server, client, port)
-    # Its default 16 KiB buffers would cost it a third of its throughput.
+    # Large buffers, so that it too moves many records at a time.
     common = "global\n tune.bufsize 262144\n maxconn 256\ndefaults\n mode tcp\n"
     common += " timeout connect 5s\n timeout client 1h\n timeout server 1h\n"
     tls = f"ssl ca-file root.pem verify required ssl-min-ver TLSv1.3 ciphersuites {SUITE}"
